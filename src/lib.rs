@@ -137,4 +137,6 @@ mod manual {
     struct Operating;
     #[doc = include_str!("../docs/publishing.md")]
     struct Publishing;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
 }
