@@ -10,7 +10,7 @@ use leveret_sim::Check;
 use leveret_sim::swarm::{Coverage, scenario};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let number = |place, default| match std::env::args().nth(place) {
+    let number = |position, default| match std::env::args().nth(position) {
         Some(word) => {
             word.parse().map_err(|_| format!("{word} is no number: swarm [SEEDS [FIRST]]"))
         }

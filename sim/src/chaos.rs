@@ -8,15 +8,15 @@ use std::time::Duration;
 use crate::by_index::ByIndex;
 use crate::choice::digest;
 use crate::executor::TaskId;
-use crate::journal::{Event, Member, Stage};
+use crate::journal::{Event, Member, SimShared};
 use crate::lock;
 
-/// Fewer than the three retries that a queue has by default.
+/// A queue has three retries by default, so a fake alone cannot dead-letter a message.
 const MOST_FAILURES_OF_A_MESSAGE: u32 = 2;
-/// A pause is 1 ms, doubled up to this many times less one.
+/// How many lengths a pause can have: 1 ms, 2 ms, 4 ms and so on.
 const PAUSE_STEPS: u32 = 12;
 
-/// Lets a fake fail, pause and speak in the timeline. Get one from
+/// Lets a fake fail, pause and write to the timeline. Get one from
 /// [`Sim::chaos`](crate::Sim::chaos).
 ///
 /// It fails and pauses only inside [`Sim::run_with_faults`](crate::Sim::run_with_faults), and
@@ -37,7 +37,7 @@ const PAUSE_STEPS: u32 = 12;
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Chaos(pub(crate) Arc<Stage>);
+pub struct Chaos(pub(crate) Arc<SimShared>);
 
 /// The error of [`Chaos::fail`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,13 +46,14 @@ pub struct Injected(String);
 
 #[derive(Default)]
 pub(crate) struct ChaosState {
-    /// Present while faults are on. With 0, only a tape's slips happen.
+    /// A fake misbehaves once in this many calls. It is `None` outside a run with faults. With 0,
+    /// only the choices of a replayed log make it misbehave.
     pub(crate) odds: Option<u32>,
-    /// Each worker's latest.
+    /// The deliveries of each worker's latest job.
     jobs: ByIndex<Arc<[Member]>>,
-    /// By the digest of a body and a point.
+    /// How often each message has reached each point, keyed by a digest of the two.
     visits: BTreeMap<u64, u64>,
-    /// By the digest of a body.
+    /// How often a fake has failed for each message, keyed by the digest of its body.
     failures: BTreeMap<u64, u32>,
 }
 
@@ -61,10 +62,11 @@ impl ChaosState {
         self.jobs.insert(worker, members);
     }
 
-    /// The digests of the job's bodies. A task that runs no job counts as one empty body.
-    fn subjects(&self, task: TaskId) -> Vec<u64> {
-        let digests = |job: &Arc<[Member]>| job.iter().map(|it| digest(0, &it.body)).collect();
-        self.jobs.get(task).map_or_else(|| vec![digest(0, &[])], digests)
+    /// The digests of the bodies in the task's job. A task that runs no job counts as one empty
+    /// body.
+    fn digests(&self, task: TaskId) -> Vec<u64> {
+        let of_job = |job: &Arc<[Member]>| job.iter().map(|it| digest(0, &it.body)).collect();
+        self.jobs.get(task).map_or_else(|| vec![digest(0, &[])], of_job)
     }
 }
 
@@ -72,26 +74,26 @@ impl Chaos {
     /// Fails now and then, but at most twice for one message. A failure in a batch counts for each
     /// of its messages. `point` names the place in the timeline.
     pub fn fail(&self, point: &str) -> Result<(), Injected> {
-        let Some((subjects, odds, key)) = self.visit(b'f', point) else { return Ok(()) };
+        let Some((digests, odds, key)) = self.visit(b'f', point) else { return Ok(()) };
         let mut state = lock(&self.0.chaos);
-        let is_spent = |subject| state.failures.get(subject) >= Some(&MOST_FAILURES_OF_A_MESSAGE);
-        if subjects.iter().any(is_spent) || self.0.choices.slip(key, odds, 1) == 0 {
+        let is_spent = |body| state.failures.get(body) >= Some(&MOST_FAILURES_OF_A_MESSAGE);
+        if digests.iter().any(is_spent) || self.0.choices.fake_choice(key, odds, 1) == 0 {
             return Ok(());
         }
-        for subject in subjects {
-            *state.failures.entry(subject).or_default() += 1;
+        for body in digests {
+            *state.failures.entry(body).or_default() += 1;
         }
         drop(state);
-        self.slipped(point, None);
+        self.record_fault(point, None);
         Err(Injected(point.into()))
     }
 
     /// Takes up to two seconds now and then, so that other handlers overtake this one.
     pub async fn pause(&self, point: &str) {
         let Some((_, odds, key)) = self.visit(b'p', point) else { return };
-        if let Some(doublings) = self.0.choices.slip(key, odds, PAUSE_STEPS).checked_sub(1) {
+        if let Some(doublings) = self.0.choices.fake_choice(key, odds, PAUSE_STEPS).checked_sub(1) {
             let pause = Duration::from_millis(1 << doublings);
-            self.slipped(point, Some(pause));
+            self.record_fault(point, Some(pause));
             self.sleep(pause).await;
         }
     }
@@ -107,21 +109,22 @@ impl Chaos {
         self.0.write(Event::Note { worker, text: text.into() });
     }
 
-    /// The job's digests, the odds, and a key that names this visit of this message to this
-    /// point, whatever other messages there are.
+    /// Counts a call, and returns the job's body digests, the odds and the call's key. The key
+    /// depends only on the message, the point and the count, so leaving other messages out keeps
+    /// it.
     fn visit(&self, kind: u8, point: &str) -> Option<(Vec<u64>, u32, u64)> {
         let mut state = lock(&self.0.chaos);
         let odds = state.odds?;
-        let subjects = state.subjects(self.0.clock.current_task());
-        let place = digest(subjects.first()? ^ u64::from(kind), point.as_bytes());
-        let visits = state.visits.entry(place).or_default();
+        let digests = state.digests(self.0.clock.current_task());
+        let message_at_point = digest(digests.first()? ^ u64::from(kind), point.as_bytes());
+        let visits = state.visits.entry(message_at_point).or_default();
         *visits += 1;
-        Some((subjects, odds, digest(place, &visits.to_le_bytes())))
+        Some((digests, odds, digest(message_at_point, &visits.to_le_bytes())))
     }
 
-    fn slipped(&self, point: &str, pause: Option<Duration>) {
+    fn record_fault(&self, point: &str, pause: Option<Duration>) {
         let worker = self.0.clock.current_task();
-        self.0.write(Event::Slipped { worker, point: point.into(), pause });
+        self.0.write(Event::FakeFault { worker, point: point.into(), pause });
     }
 }
 

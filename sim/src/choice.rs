@@ -1,73 +1,77 @@
-//! The one source of every choice in a run, and the tape that records it.
+//! The source of every choice in a run, and the log that records them.
 //!
-//! The tape keeps unrelated choices apart, so that shrinking one part does not shift the others:
-//! each [`Lane`] has its own sequence, faults are anchored to events, and a fake's choices are
-//! filed under the message that it was handling. Everywhere, 0 or absence is the plainest choice.
+//! The log keeps unrelated choices apart, so that shrinking one part does not shift the others.
+//! Each [`ChoiceKind`] has its own sequence, faults are tied to events, and a fake's choices are
+//! keyed by the message that it was handling. A choice that is 0 or missing is the simplest one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use crate::broker::Chance;
+use crate::broker::Chooser;
 use crate::fault::{Fault, When};
 use crate::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
-    /// What the scenario itself asks for.
+pub(crate) enum ChoiceKind {
+    /// The scenario's own calls of `Sim::choose`.
     Scenario,
-    /// Where each process's random numbers start.
-    Salt,
-    /// How rough a run with faults is.
-    Weather,
+    /// The seed of each process's random numbers.
+    RandomSeed,
+    /// The settings of a run with faults: how tasks are scheduled, and how slow the network is.
+    Conditions,
     /// Which task runs next.
     Schedule,
     /// The broker's and the network's choices.
     Network,
 }
 
-impl Lane {
+impl ChoiceKind {
     pub(crate) const COUNT: usize = 5;
-    /// Those that are all zero when nothing goes wrong.
-    pub(crate) const ROUGH: [Self; 3] = [Self::Weather, Self::Schedule, Self::Network];
+    /// The kinds whose choices are all zero in a run where nothing goes wrong.
+    pub(crate) const DISTURBANCES: [Self; 3] = [Self::Conditions, Self::Schedule, Self::Network];
 }
 
-/// A seeded fault, in the `round`th run with faults of its scenario.
+/// A fault that a seed drew for the scenario's `round`th call of `run_with_faults`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Strike {
+pub(crate) struct SeededFault {
     pub(crate) round: u32,
     pub(crate) when: When,
     pub(crate) fault: Fault,
-    /// One whose moment never comes stays on the tape, since waiting for it shapes the run too.
-    pub(crate) struck: bool,
+    /// Whether its moment came. The log keeps it either way, because waiting for a fault changes
+    /// when the run ends and how workers are scheduled.
+    pub(crate) injected: bool,
 }
 
-/// All that decides a run. Its fields and their order are part of the trace format.
+/// Every choice that decides a run. The fields and their order are part of the trace format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tape {
-    pub(crate) lanes: [Vec<u32>; Lane::COUNT],
+pub(crate) struct ChoiceLog {
+    pub(crate) sequences: [Vec<u32>; ChoiceKind::COUNT],
     /// The numbers of the messages that are not published.
     pub(crate) left_out: BTreeSet<usize>,
-    pub(crate) strikes: Vec<Strike>,
+    pub(crate) faults: Vec<SeededFault>,
     /// The failures and pauses in users' fakes.
-    pub(crate) slips: BTreeMap<u64, u32>,
+    pub(crate) fake_choices: BTreeMap<u64, u32>,
 }
 
-impl Tape {
-    /// The same scenario and messages, with nothing going wrong.
-    pub(crate) fn calm(&self) -> Self {
-        let mut calm = Self { strikes: Vec::new(), slips: BTreeMap::new(), ..self.clone() };
-        Lane::ROUGH.into_iter().for_each(|lane| calm.lanes[lane as usize].clear());
-        calm
+impl ChoiceLog {
+    /// The same scenario and messages, with no faults, delays or shuffled tasks.
+    pub(crate) fn without_faults(&self) -> Self {
+        let mut log = Self { faults: Vec::new(), fake_choices: BTreeMap::new(), ..self.clone() };
+        for kind in ChoiceKind::DISTURBANCES {
+            log.sequences[kind as usize].clear();
+        }
+        log
     }
 }
 
-/// SplitMix64. It is ours so that no dependency's release can change what a seed means.
+/// A random number generator. It is written here so that no dependency's release can change what a
+/// seed means.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Generator(pub(crate) u64);
+pub(crate) struct SplitMix64(pub(crate) u64);
 
-impl Generator {
+impl SplitMix64 {
     pub(crate) fn next(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -80,29 +84,29 @@ impl Generator {
     }
 }
 
-/// FNV-1a over `bytes`, going on from `so_far`. Traces store its results.
+/// The FNV-1a hash of `bytes`, chained to the earlier hash `so_far`. Traces store its results.
 pub(crate) fn digest(so_far: u64, bytes: &[u8]) -> u64 {
-    let mut hasher = fnv::FnvHasher::with_key(Generator(so_far).next());
+    let mut hasher = fnv::FnvHasher::with_key(SplitMix64(so_far).next());
     std::hash::Hasher::write(&mut hasher, bytes);
     std::hash::Hasher::finish(&hasher)
 }
 
 /// Where choices come from.
 #[derive(Clone, Debug)]
-pub(crate) enum Backing {
-    Seed(Generator),
-    /// Zeros follow when they run out.
+pub(crate) enum ChoiceSource {
+    Seed(SplitMix64),
+    /// A fuzzer's input. Every choice after its end is 0.
     Bytes(std::vec::IntoIter<u8>),
-    /// Zeros follow here too.
-    Tape(Tape),
+    /// An earlier run's choices. Every choice that it lacks is 0.
+    Log(ChoiceLog),
 }
 
-impl Backing {
+impl ChoiceSource {
     pub(crate) fn seed(seed: u64) -> Self {
-        Self::Seed(Generator(Generator(seed).next()))
+        Self::Seed(SplitMix64(SplitMix64(seed).next()))
     }
 
-    /// A choice that is not looked up.
+    /// Draws a new choice below `bound`. A log has no new choices, and gives 0.
     fn fresh(&mut self, bound: u32) -> u32 {
         match self {
             Self::Seed(generator) => generator.below(bound),
@@ -110,128 +114,143 @@ impl Backing {
                 let width = (u32::BITS - (bound - 1).leading_zeros()).div_ceil(8) as usize;
                 bytes.take(width).fold(0, |number, byte| number << 8 | u32::from(byte)) % bound
             }
-            Self::Tape(_) => 0,
+            Self::Log(_) => 0,
         }
     }
 }
 
-struct Source {
-    backing: Backing,
-    recorded: Tape,
-    /// Outside a run with faults the network makes no choices, so that a script is exact.
-    rough: bool,
+struct ChoiceState {
+    source: ChoiceSource,
+    recorded: ChoiceLog,
+    /// The network makes choices only during a run with faults, so that scripted tests are exact.
+    faults_on: bool,
 }
 
 #[derive(Clone)]
-pub(crate) struct Choices(Arc<Mutex<Source>>);
+pub(crate) struct Choices(Arc<Mutex<ChoiceState>>);
 
 impl Choices {
-    pub(crate) fn new(backing: Backing) -> Self {
-        Self(Arc::new(Mutex::new(Source { backing, recorded: Tape::default(), rough: false })))
+    pub(crate) fn new(source: ChoiceSource) -> Self {
+        Self(Arc::new(Mutex::new(ChoiceState {
+            source,
+            recorded: ChoiceLog::default(),
+            faults_on: false,
+        })))
     }
 
-    pub(crate) fn set_rough(&self, rough: bool) {
-        lock(&self.0).rough = rough;
+    pub(crate) fn set_faults_on(&self, faults_on: bool) {
+        lock(&self.0).faults_on = faults_on;
     }
 
     /// A number in `0..bound`.
-    pub(crate) fn below(&self, lane: Lane, bound: u32) -> u32 {
+    pub(crate) fn below(&self, kind: ChoiceKind, bound: u32) -> u32 {
         if bound <= 1 {
             return 0;
         }
-        self.choose(lane, bound, |backing| backing.fresh(bound))
+        self.choose(kind, bound, |source| source.fresh(bound))
     }
 
-    /// It is recorded as 0 or 1, so that a tape has zeros wherever nothing happened.
-    pub(crate) fn one_in(&self, lane: Lane, odds: u32) -> bool {
-        odds == 1 || self.choose(lane, 2, |backing| (backing.fresh(odds) + 1 == odds).into()) == 1
+    /// True once in `odds` times. It is recorded as 0 or 1, so a log is zero wherever nothing
+    /// happened.
+    pub(crate) fn one_in(&self, kind: ChoiceKind, odds: u32) -> bool {
+        odds == 1 || self.choose(kind, 2, |source| (source.fresh(odds) + 1 == odds).into()) == 1
     }
 
-    pub(crate) fn pick<T: Copy>(&self, lane: Lane, plainest_first: &[T]) -> T {
-        let count = u32::try_from(plainest_first.len()).unwrap_or(u32::MAX);
-        plainest_first[self.below(lane, count) as usize]
+    pub(crate) fn pick<T: Copy>(&self, kind: ChoiceKind, simplest_first: &[T]) -> T {
+        let count = u32::try_from(simplest_first.len()).unwrap_or(u32::MAX);
+        simplest_first[self.below(kind, count) as usize]
     }
 
-    fn choose(&self, lane: Lane, bound: u32, fresh: impl FnOnce(&mut Backing) -> u32) -> u32 {
-        let Source { backing, recorded, rough } = &mut *lock(&self.0);
-        if lane == Lane::Network && !*rough {
+    fn choose(
+        &self,
+        kind: ChoiceKind,
+        bound: u32,
+        fresh: impl FnOnce(&mut ChoiceSource) -> u32,
+    ) -> u32 {
+        let ChoiceState { source, recorded, faults_on } = &mut *lock(&self.0);
+        if kind == ChoiceKind::Network && !*faults_on {
             return 0;
         }
-        let made = &mut recorded.lanes[lane as usize];
-        let choice = match backing {
-            Backing::Tape(tape) => tape.lanes[lane as usize].get(made.len()).unwrap_or(&0) % bound,
+        let made = &mut recorded.sequences[kind as usize];
+        let choice = match source {
+            ChoiceSource::Log(log) => {
+                log.sequences[kind as usize].get(made.len()).unwrap_or(&0) % bound
+            }
             other => fresh(other),
         };
         made.push(choice);
         choice
     }
 
-    /// The choice filed under `key`: 0, or once in `odds` times a number up to `most`.
-    pub(crate) fn slip(&self, key: u64, odds: u32, most: u32) -> u32 {
-        let Source { backing, recorded, .. } = &mut *lock(&self.0);
-        let choice = match backing {
-            Backing::Tape(tape) => tape.slips.get(&key).map_or(0, |&choice| choice.min(most)),
+    /// A fake's choice for `key`. It is 0, except that once in `odds` times it is in `1..=most`.
+    pub(crate) fn fake_choice(&self, key: u64, odds: u32, most: u32) -> u32 {
+        let ChoiceState { source, recorded, .. } = &mut *lock(&self.0);
+        let choice = match source {
+            ChoiceSource::Log(log) => {
+                log.fake_choices.get(&key).map_or(0, |&choice| choice.min(most))
+            }
             other => match odds > 0 && other.fresh(odds) + 1 == odds {
                 true => 1 + other.fresh(most),
                 false => 0,
             },
         };
         if choice > 0 {
-            recorded.slips.insert(key, choice);
+            recorded.fake_choices.insert(key, choice);
         }
         choice
     }
 
     /// Whether the message with this number is published.
     pub(crate) fn keeps(&self, number: usize) -> bool {
-        let Source { backing, recorded, .. } = &mut *lock(&self.0);
-        let left_out = matches!(backing, Backing::Tape(tape) if tape.left_out.contains(&number));
+        let ChoiceState { source, recorded, .. } = &mut *lock(&self.0);
+        let left_out = matches!(source, ChoiceSource::Log(log) if log.left_out.contains(&number));
         if left_out {
             recorded.left_out.insert(number);
         }
         !left_out
     }
 
-    /// A round's faults, each with its place on the recorded tape. They are the backing tape's, or
-    /// those that `draw` makes from fresh choices.
-    pub(crate) fn strikes(
+    /// The faults of one round, each with its index in the recorded log. A replay takes them from
+    /// its log, and any other run calls `draw`.
+    pub(crate) fn faults_of_round(
         &self,
         round: u32,
-        draw: impl FnOnce(&mut dyn FnMut(u32) -> u32) -> Vec<Strike>,
-    ) -> Vec<(usize, Strike)> {
-        let Source { backing, recorded, .. } = &mut *lock(&self.0);
-        let strikes = match backing {
-            Backing::Tape(tape) => {
-                let own = tape.strikes.iter().filter(|strike| strike.round == round);
-                own.map(|strike| Strike { struck: false, ..strike.clone() }).collect()
+        draw: impl FnOnce(&mut dyn FnMut(u32) -> u32) -> Vec<SeededFault>,
+    ) -> Vec<(usize, SeededFault)> {
+        let ChoiceState { source, recorded, .. } = &mut *lock(&self.0);
+        let faults = match source {
+            ChoiceSource::Log(log) => {
+                let own = log.faults.iter().filter(|seeded| seeded.round == round);
+                own.map(|seeded| SeededFault { injected: false, ..seeded.clone() }).collect()
             }
             other => draw(&mut |bound| other.fresh(bound.max(1))),
         };
-        let first = recorded.strikes.len();
-        recorded.strikes.extend_from_slice(&strikes);
-        (first..).zip(strikes).collect()
+        let first = recorded.faults.len();
+        recorded.faults.extend_from_slice(&faults);
+        (first..).zip(faults).collect()
     }
 
-    pub(crate) fn struck(&self, place: usize) {
-        lock(&self.0).recorded.strikes[place].struck = true;
+    pub(crate) fn mark_injected(&self, position: usize) {
+        lock(&self.0).recorded.faults[position].injected = true;
     }
 
-    /// The choices so far.
-    pub(crate) fn tape(&self) -> Tape {
-        let mut tape = lock(&self.0).recorded.clone();
-        for lane in &mut tape.lanes {
-            lane.truncate(lane.iter().rposition(|&choice| choice != 0).map_or(0, |last| last + 1));
+    /// The choices made so far, without trailing zeros.
+    pub(crate) fn log(&self) -> ChoiceLog {
+        let mut log = lock(&self.0).recorded.clone();
+        for choices in &mut log.sequences {
+            let last = choices.iter().rposition(|&choice| choice != 0);
+            choices.truncate(last.map_or(0, |last| last + 1));
         }
-        tape
+        log
     }
 }
 
-impl Chance for Choices {
+impl Chooser for Choices {
     fn below(&mut self, bound: u32) -> u32 {
-        Self::below(self, Lane::Network, bound)
+        Self::below(self, ChoiceKind::Network, bound)
     }
 
     fn one_in(&mut self, odds: u32) -> bool {
-        Self::one_in(self, Lane::Network, odds)
+        Self::one_in(self, ChoiceKind::Network, odds)
     }
 }

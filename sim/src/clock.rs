@@ -13,10 +13,10 @@ use crate::executor::TaskId;
 use crate::journal::ProcessId;
 use crate::lock;
 
-/// What tasks share with their executor.
+/// The time, the timers and the spawned futures, which tasks share with their executor.
 #[derive(Default)]
 pub(crate) struct Clock {
-    // These are read at every step, so they stay outside the locks.
+    // These are read after every poll, so they are atomics and need no lock.
     now_nanos: AtomicU64,
     next_deadline: Deadline,
     pub(crate) current: AtomicUsize,
@@ -28,7 +28,7 @@ pub(crate) struct Clock {
 
 #[derive(Default)]
 struct Timers {
-    /// By deadline, and then in the order that they were set.
+    /// Sorted by deadline. Timers with the same deadline fire in the order that they were set.
     waiting: VecDeque<((Time, u64), Waker)>,
     ever_set: u64,
 }
@@ -43,10 +43,10 @@ impl Timers {
     }
 }
 
-/// A copy of the next deadline of something that is behind a lock.
+/// A copy of a deadline that is behind a lock, so that it can be read without taking the lock.
 #[derive(Default)]
 pub(crate) struct Deadline {
-    /// Plus one, so that 0 is none.
+    /// The deadline in nanoseconds plus one, so that 0 can mean no deadline.
     nanos: AtomicU64,
 }
 
@@ -71,7 +71,7 @@ pub(crate) fn earlier(one: Option<Time>, other: Option<Time>) -> Option<Time> {
     }
 }
 
-/// Tells a waker from all others, for as long as a clone of it is kept.
+/// Identifies a waker. The id is unique for as long as a clone of the waker is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct WakerId(usize, usize);
 
@@ -115,7 +115,8 @@ impl Clock {
         }
     }
 
-    /// A waker that `act` returns is dropped or woken outside the lock.
+    /// `act` should return any waker that it removes, so that it is dropped or woken outside the
+    /// lock.
     fn with_timers<T>(&self, act: impl FnOnce(&mut Timers) -> T) -> T {
         let mut timers = lock(&self.timers);
         let result = act(&mut timers);
@@ -147,8 +148,8 @@ impl Future for Sleep {
                 *timer = Some((number, waker));
                 let key = (*deadline, number);
                 match timers.find(key) {
-                    Ok(place) => timers.waiting[place].1.clone_from(cx.waker()),
-                    Err(place) => timers.waiting.insert(place, (key, cx.waker().clone())),
+                    Ok(position) => timers.waiting[position].1.clone_from(cx.waker()),
+                    Err(position) => timers.waiting.insert(position, (key, cx.waker().clone())),
                 }
             });
         }
@@ -160,7 +161,10 @@ impl Drop for Sleep {
     fn drop(&mut self) {
         let Some((number, _)) = self.timer else { return };
         self.clock.with_timers(|timers| {
-            timers.find((self.deadline, number)).map(|place| timers.waiting.remove(place)).ok()
+            timers
+                .find((self.deadline, number))
+                .map(|position| timers.waiting.remove(position))
+                .ok()
         });
     }
 }

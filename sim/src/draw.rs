@@ -1,14 +1,14 @@
-//! Faults and plans, made from choices. Zeros make the plainest of each.
+//! Turns choices into faults and queue settings. Choices that are all 0 give the simplest of each.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use leveret::config::{Breaker, Limit, OnFailure, Partition, Queue, QueueType, Retention, Retry};
 
-use crate::choice::Strike;
+use crate::choice::SeededFault;
 use crate::fault::{Fault, Link, Moment, Step, When};
 
-/// Gives a number below its argument.
+/// A source of choices: it returns a number below its argument.
 pub(crate) type Draw<'a> = &'a mut dyn FnMut(u32) -> u32;
 
 pub(crate) const KEY_HEADER: &str = "key";
@@ -17,7 +17,7 @@ const MOST_FAULTS: u32 = 6;
 
 /// A queue's settings, and what a scenario needs to know of them.
 #[derive(Clone)]
-pub(crate) struct Plan {
+pub(crate) struct DrawnQueue {
     pub(crate) queue: Queue,
     pub(crate) buffer: u32,
     pub(crate) handoff: bool,
@@ -26,7 +26,7 @@ pub(crate) struct Plan {
     pub(crate) single_active: bool,
 }
 
-pub(crate) fn plan(draw: Draw<'_>, name: &str) -> Plan {
+pub(crate) fn queue(draw: Draw<'_>, name: &str) -> DrawnQueue {
     let prefetch = pick(draw, &[1, 2, 3, 5, 10, 40]);
     let buffer = prefetch - draw(prefetch);
     let [quorum, reject, keyed, single_active] = [2, 3, 3, 4].map(|odds| draw(odds) + 1 == odds);
@@ -68,26 +68,27 @@ pub(crate) fn plan(draw: Draw<'_>, name: &str) -> Plan {
         let breaker = Breaker::new().failures(pick(draw, &[2, 1, 4]));
         queue = queue.breaker(breaker.pause(pause).max_pause(4 * pause));
     }
-    Plan { queue, buffer, handoff: !reject, quorum, keyed, single_active }
+    DrawnQueue { queue, buffer, handoff: !reject, quorum, keyed, single_active }
 }
 
-/// A few faults, of a few kinds.
-pub(crate) fn strikes(
+/// Draws up to six faults, of up to four kinds.
+pub(crate) fn seeded_faults(
     draw: Draw<'_>,
     round: u32,
     messages: &Range<usize>,
     replicas: usize,
-) -> Vec<Strike> {
+) -> Vec<SeededFault> {
     let kinds: Vec<_> = (0..=draw(4)).map(|_| draw(KINDS)).collect();
-    let mut strikes: Vec<Strike> = Vec::new();
+    let mut faults: Vec<SeededFault> = Vec::new();
     for _ in 0..draw(MOST_FAULTS + 1) {
         let fault = fault_of_kind(pick(draw, &kinds), draw);
-        // Faults that come together find what none finds alone.
-        let when = match strikes.last().filter(|_| draw(3) == 2) {
+        // Some bugs need two faults close together, so a third of the faults follow the last one.
+        let when = match faults.last().filter(|_| draw(3) == 2) {
             Some(last) => last.when.plus(Duration::from_millis(pick(draw, &[0, 1, 3, 110, 1200]))),
             None => when(draw, messages, replicas),
         };
-        // A step is spoiled in vain unless something makes a replica take it.
+        // A fault in a step has no effect unless a replica takes that step, so another fault makes
+        // it.
         let cause = match fault {
             Fault::Hang(Step::Cancel | Step::CloseConnection)
             | Fault::Refuse(Step::Cancel | Step::CloseConnection) => Some(Fault::Redeploy),
@@ -97,14 +98,14 @@ pub(crate) fn strikes(
             Fault::Hang(_) | Fault::Refuse(_) => Some(Fault::Cut(Link::Both)),
             _ => None,
         };
-        strikes.extend([Some(fault), cause].into_iter().flatten().map(|fault| Strike {
+        faults.extend([Some(fault), cause].into_iter().flatten().map(|fault| SeededFault {
             round,
             when,
             fault,
-            struck: false,
+            injected: false,
         }));
     }
-    strikes
+    faults
 }
 
 pub(crate) fn when(draw: Draw<'_>, messages: &Range<usize>, replicas: usize) -> When {
@@ -120,11 +121,6 @@ pub(crate) fn when(draw: Draw<'_>, messages: &Range<usize>, replicas: usize) -> 
         _ => When::after(Duration::from_millis(1 << draw(14))).on_replica(index(draw, replicas)),
     };
     when.plus(Duration::from_millis(pick(draw, &[0, 0, 0, 0, 1, 2, 30])))
-}
-
-/// Any fault that a run with faults may draw.
-pub(crate) fn fault(draw: Draw<'_>) -> Fault {
-    fault_of_kind(draw(KINDS), draw)
 }
 
 pub(crate) fn fault_of_kind(kind: u32, draw: Draw<'_>) -> Fault {
@@ -169,6 +165,6 @@ fn index(draw: Draw<'_>, count: usize) -> usize {
     draw(count.try_into().unwrap_or(u32::MAX)) as usize
 }
 
-pub(crate) fn pick<T: Copy>(draw: Draw<'_>, plainest_first: &[T]) -> T {
-    plainest_first[index(draw, plainest_first.len())]
+pub(crate) fn pick<T: Copy>(draw: Draw<'_>, simplest_first: &[T]) -> T {
+    simplest_first[index(draw, simplest_first.len())]
 }

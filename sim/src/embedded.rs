@@ -9,8 +9,8 @@ use leveret_core::message::{Bytes, Message, Properties, Table};
 use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Runtime, Transport};
 use leveret_core::{Confirm, FaultKind, Time};
 
-use crate::broker::{Broker, Depth, Plain, ReplicaId, Settings};
-use crate::net::{Net, World};
+use crate::broker::{AlwaysZero, Broker, Depth, ReplicaId, Settings};
+use crate::net::{Net, NetState};
 
 /// A broker inside the process, for examples and tests that have no RabbitMQ.
 ///
@@ -32,9 +32,9 @@ use crate::net::{Net, World};
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Embedded(Arc<Host>);
+pub struct Embedded(Arc<EmbeddedBroker>);
 
-struct Host {
+struct EmbeddedBroker {
     net: Net,
     runtime: Arc<dyn Runtime>,
 }
@@ -42,26 +42,27 @@ struct Host {
 impl Embedded {
     /// An empty broker. One task on `runtime` runs its timers.
     pub fn new(runtime: Arc<dyn Runtime>) -> Self {
-        let broker = Broker::new(Settings::default(), Plain);
-        let host = Arc::new(Host { net: Net::on_clock(broker, Some(runtime.clone())), runtime });
-        let weak = Arc::downgrade(&host);
+        let broker = Broker::new(Settings::default(), AlwaysZero);
+        let inner =
+            Arc::new(EmbeddedBroker { net: Net::on_clock(broker, Some(runtime.clone())), runtime });
+        let weak = Arc::downgrade(&inner);
         let mut sleep: Option<(Time, BoxFuture<()>)> = None;
-        host.runtime.spawn(Box::pin(poll_fn(move |cx| {
-            let Some(host) = weak.upgrade() else { return Poll::Ready(()) };
-            let Some(deadline) = host.net.with(|world| world.watch_deadline(cx.waker())) else {
+        inner.runtime.spawn(Box::pin(poll_fn(move |cx| {
+            let Some(inner) = weak.upgrade() else { return Poll::Ready(()) };
+            let Some(deadline) = inner.net.with(|state| state.watch_deadline(cx.waker())) else {
                 sleep = None;
                 return Poll::Pending;
             };
             sleep.take_if(|(until, _)| *until != deadline);
             let (_, timer) =
-                sleep.get_or_insert_with(|| (deadline, host.runtime.sleep_until(deadline)));
+                sleep.get_or_insert_with(|| (deadline, inner.runtime.sleep_until(deadline)));
             if timer.as_mut().poll(cx).is_ready() {
                 sleep = None;
                 cx.waker().wake_by_ref();
             }
             Poll::Pending
         })));
-        Self(host)
+        Self(inner)
     }
 
     /// Publishes a persistent message to a queue.
@@ -99,7 +100,7 @@ impl Embedded {
     /// As [`publish_to`](Self::publish_to), and if RabbitMQ would refuse its properties or size.
     pub fn publish_message(&self, message: Message) -> Result<(), Fault> {
         let (exchange, key) = (message.exchange.clone(), message.routing_key.clone());
-        let (kind, why) = match self.0.net.with(|world| world.broker.publish(message))? {
+        let (kind, why) = match self.0.net.with(|state| state.broker.publish(message))? {
             Confirm::Taken => return Ok(()),
             Confirm::Returned => (FaultKind::NotFound, "reached no queue: none is declared for it"),
             Confirm::Nacked => (FaultKind::Other, "was refused by a full queue"),
@@ -113,25 +114,25 @@ impl Embedded {
     /// # Errors
     /// If the arguments are invalid, or the queue exists with others.
     pub fn declare_queue(&self, queue: &str, arguments: Table) -> Result<(), Fault> {
-        self.0.net.with(|world| world.broker.declare_queue(queue, arguments)).map(drop)
+        self.0.net.with(|state| state.broker.declare_queue(queue, arguments)).map(drop)
     }
 
     /// Deletes a queue with its messages, and cancels its consumers.
     pub fn delete_queue(&self, queue: &str) {
-        self.0.net.with(|world| world.broker.delete_queue(queue));
+        self.0.net.with(|state| state.broker.delete_queue(queue));
     }
 
     /// How much a queue holds, if it exists.
     #[must_use]
     pub fn depth(&self, queue: &str) -> Option<Depth> {
-        self.0.net.with(|world| world.broker.queue_id(queue).map(|id| world.broker.depth(id)))
+        self.0.net.with(|state| state.broker.queue_id(queue).map(|id| state.broker.depth(id)))
     }
 
     /// Copies of the messages that wait in a queue, in order. A missing queue has none.
     #[must_use]
     pub fn messages(&self, queue: &str) -> Vec<Message> {
         let ready =
-            self.0.net.with(|world| Some(world.broker.ready(world.broker.queue_id(queue)?)));
+            self.0.net.with(|state| Some(state.broker.ready(state.broker.queue_id(queue)?)));
         ready.into_iter().flatten().map(|stored| Arc::unwrap_or_clone(stored.message)).collect()
     }
 
@@ -156,14 +157,14 @@ impl Embedded {
     /// How many connections are open.
     #[must_use]
     pub fn connections(&self) -> usize {
-        self.0.net.with(|world| world.broker.open_connections().count())
+        self.0.net.with(|state| state.broker.open_connections().count())
     }
 
     /// Resets every connection. Unsettled deliveries go back to their queues.
     pub fn cut_connections(&self) {
-        self.0.net.with(|world| {
-            for (id, _) in world.connections().collect::<Vec<_>>() {
-                world.cut(id);
+        self.0.net.with(|state| {
+            for (id, _) in state.live_connections().collect::<Vec<_>>() {
+                state.cut(id);
             }
         });
     }
@@ -181,8 +182,8 @@ impl fmt::Debug for Embedded {
     }
 }
 
-impl Drop for Host {
+impl Drop for EmbeddedBroker {
     fn drop(&mut self) {
-        self.net.with(World::wake_sleeper);
+        self.net.with(NetState::wake_timer_task);
     }
 }

@@ -1,5 +1,5 @@
-//! Tasks on virtual time. Whoever owns the [`Executor`] says which task runs and when
-//! the clock moves.
+//! Runs tasks on virtual time. The [`Executor`]'s owner decides which task runs next and when the
+//! clock moves.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -10,7 +10,7 @@ use std::task::{Context, Wake, Waker};
 use leveret_core::Time;
 use leveret_core::port::{BoxFuture, Runtime};
 
-use crate::choice::Generator;
+use crate::choice::SplitMix64;
 use crate::clock::Clock;
 use crate::journal::ProcessId;
 use crate::{lock, panics};
@@ -21,8 +21,8 @@ pub(crate) type TaskId = usize;
 pub(crate) struct ProcessRuntime {
     pub(crate) clock: Arc<Clock>,
     pub(crate) process: ProcessId,
-    /// Only its start is on the tape, so that shrinking never makes two random ids equal.
-    pub(crate) random: Mutex<Generator>,
+    /// Only its seed is in the choice log, so shrinking can never make two random ids equal.
+    pub(crate) random: Mutex<SplitMix64>,
 }
 
 impl Runtime for ProcessRuntime {
@@ -45,14 +45,14 @@ impl Runtime for ProcessRuntime {
 }
 
 struct RunQueue {
-    /// Those that the executor has yet to take.
+    /// The tasks that were woken since the executor last looked.
     woken: Mutex<VecDeque<TaskId>>,
     has_woken: AtomicBool,
-    home: usize,
-    woken_from_abroad: AtomicBool,
+    thread: usize,
+    woken_from_other_thread: AtomicBool,
 }
 
-struct Alarm {
+struct TaskWaker {
     task: TaskId,
     queued: AtomicBool,
     queue: Arc<RunQueue>,
@@ -64,14 +64,14 @@ fn this_thread() -> usize {
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
-impl Wake for Alarm {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if this_thread() != self.queue.home {
-            self.queue.woken_from_abroad.store(true, Ordering::Relaxed);
+        if this_thread() != self.queue.thread {
+            self.queue.woken_from_other_thread.store(true, Ordering::Relaxed);
         } else if !self.queued.load(Ordering::Relaxed) {
             self.queued.store(true, Ordering::Relaxed);
             lock(&self.queue.woken).push_back(self.task);
@@ -83,7 +83,7 @@ impl Wake for Alarm {
 struct Task {
     process: ProcessId,
     future: Pin<Box<dyn Future<Output = ()>>>,
-    alarm: Arc<Alarm>,
+    task_waker: Arc<TaskWaker>,
     waker: Waker,
 }
 
@@ -96,17 +96,17 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub(crate) fn new(clock: Arc<Clock>) -> Self {
-        let (woken, has_woken, woken_from_abroad) = Default::default();
-        let queue = RunQueue { woken, has_woken, home: this_thread(), woken_from_abroad };
+        let (woken, has_woken, woken_from_other_thread) = Default::default();
+        let queue = RunQueue { woken, has_woken, thread: this_thread(), woken_from_other_thread };
         Self { clock, queue: Arc::new(queue), runnable: VecDeque::new(), tasks: Vec::new() }
     }
 
     pub(crate) fn spawn(&mut self, process: ProcessId, future: Pin<Box<dyn Future<Output = ()>>>) {
         let (task, queue) = (self.tasks.len(), Arc::clone(&self.queue));
-        let alarm = Arc::new(Alarm { task, queued: AtomicBool::new(false), queue });
-        let waker = Waker::from(Arc::clone(&alarm));
+        let task_waker = Arc::new(TaskWaker { task, queued: AtomicBool::new(false), queue });
+        let waker = Waker::from(Arc::clone(&task_waker));
         waker.wake_by_ref();
-        self.tasks.push(Some(Task { process, future, alarm, waker }));
+        self.tasks.push(Some(Task { process, future, task_waker, waker }));
     }
 
     #[inline]
@@ -127,8 +127,8 @@ impl Executor {
         }
     }
 
-    pub(crate) fn was_woken_from_abroad(&self) -> bool {
-        self.queue.woken_from_abroad.load(Ordering::Relaxed)
+    pub(crate) fn was_woken_from_other_thread(&self) -> bool {
+        self.queue.woken_from_other_thread.load(Ordering::Relaxed)
     }
 
     /// A process's live tasks, oldest first.
@@ -141,19 +141,20 @@ impl Executor {
         self.tasks[task].as_ref().map(|task| task.process)
     }
 
-    /// Takes a runnable task. `pick` is told how many there are, and 0 has waited longest.
+    /// Removes a runnable task. `pick` gets their count and returns an index, where 0 is the task
+    /// that has waited longest.
     #[inline]
     pub(crate) fn next(&mut self, pick: impl FnOnce(u32) -> u32) -> Option<TaskId> {
-        let place = match self.runnable() {
+        let position = match self.runnable() {
             0 | 1 => 0,
             count => pick(count.try_into().unwrap_or(u32::MAX)) as usize,
         };
-        if place == 0 { self.runnable.pop_front() } else { self.runnable.remove(place) }
+        if position == 0 { self.runnable.pop_front() } else { self.runnable.remove(position) }
     }
 
     pub(crate) fn poll(&mut self, id: TaskId) -> Result<(), panics::Panic> {
         let Some(task) = &mut self.tasks[id] else { return Ok(()) };
-        task.alarm.queued.store(false, Ordering::Relaxed);
+        task.task_waker.queued.store(false, Ordering::Relaxed);
         self.clock.current.store(id, Ordering::Relaxed);
         self.clock.polling.store(true, Ordering::Relaxed);
         let mut cx = Context::from_waker(&task.waker);
@@ -170,7 +171,7 @@ impl Executor {
         Ok(())
     }
 
-    /// Destructors run, since Rust offers no way round them.
+    /// Drops a task. Its destructors run even in a simulated crash, because Rust cannot skip them.
     pub(crate) fn drop_task(&mut self, id: TaskId) {
         let task = self.tasks[id].take();
         let _ = panics::catch(|| drop(task));

@@ -56,7 +56,7 @@ pub enum Fault {
     LoseWorker,
 }
 
-/// Which of a replica's connections a [`Fault`] strikes.
+/// Which of a replica's connections a [`Fault`] affects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Link {
@@ -87,7 +87,7 @@ impl Fault {
         }
     }
 
-    /// Whether it strikes one replica, and not the broker as a whole.
+    /// Whether it affects one replica, and not the broker as a whole.
     pub(crate) fn is_local(&self) -> bool {
         use Fault::*;
         matches!(
@@ -175,8 +175,8 @@ pub enum Moment {
     Stop,
 }
 
-/// When a scripted [`Fault`] strikes. Moments are counted over all replicas, from the call of
-/// [`Sim::script`](crate::Sim::script), and the fault strikes the replica that had the moment.
+/// When a scripted [`Fault`] happens. Moments are counted over all replicas, from the call of
+/// [`Sim::script`](crate::Sim::script), and the fault happens to the replica that had the moment.
 ///
 /// ```
 /// use std::time::Duration;
@@ -191,7 +191,7 @@ pub enum Moment {
 #[must_use]
 pub struct When {
     pub(crate) moment: Option<Moment>,
-    /// Absent for every time.
+    /// `None` means every time.
     pub(crate) nth: Option<u32>,
     pub(crate) message: Option<usize>,
     pub(crate) replica: Option<usize>,
@@ -214,7 +214,7 @@ impl When {
         Self { moment: Some(moment), nth: None, ..Self::after(Duration::ZERO) }
     }
 
-    /// When this much time has passed. It strikes every replica, unless one is named.
+    /// When this much time has passed. It affects every replica, unless one is named.
     pub fn after(delay: Duration) -> Self {
         Self { moment: None, nth: Some(1), message: None, replica: None, delay }
     }
@@ -230,7 +230,7 @@ impl When {
         Self { replica: Some(replica), ..self }
     }
 
-    /// Strikes this much later.
+    /// Adds a delay between the moment and the fault.
     pub fn plus(self, delay: Duration) -> Self {
         Self { delay: self.delay.saturating_add(delay), ..self }
     }

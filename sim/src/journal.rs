@@ -1,5 +1,5 @@
-//! All that happens in a run, in one order: the broker's ledger, what the probes see, and what the
-//! simulator itself does.
+//! The journal: one ordered list of the broker's records, the probes' observations and the
+//! simulator's own actions.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -12,16 +12,17 @@ use leveret_core::{Tag, Time};
 
 use crate::broker::{Broker, Record, Settings};
 use crate::chaos::ChaosState;
-use crate::choice::{Backing, Choices};
+use crate::choice::{ChoiceSource, Choices};
 use crate::clock::Clock;
 use crate::executor::TaskId;
 use crate::fault::Fault;
 use crate::lock;
 use crate::net::Net;
 
-/// One life of a replica, from its start to its exit or crash. The broker calls it a `ReplicaId`.
+/// Identifies one process of a replica, from its start to its exit or crash. The broker model calls
+/// it a `ReplicaId`.
 pub(crate) type ProcessId = usize;
-/// Counts the jobs of all processes.
+/// Identifies a job. Jobs are numbered from 0 over all processes.
 pub(crate) type JobId = usize;
 
 /// The verdict of each member of a job, with the text of its error.
@@ -29,13 +30,14 @@ pub(crate) type Results = Vec<(Verdict, Option<String>)>;
 
 pub(crate) type Entry = (Time, Event);
 
-/// Each checker matches on it, and a plain tag is quicker to read than one folded into a field.
+/// One entry of the journal. It is `repr(u8)` because every checker matches on it, and a separate
+/// tag is faster to read than one that the compiler packs into a field.
 #[derive(Clone, Debug, PartialEq)]
 #[repr(u8)]
 pub(crate) enum Event {
     Broker(Record),
 
-    /// The next [`ProcessId`] is given out.
+    /// A replica has started a process, which takes the next [`ProcessId`].
     Started {
         replica: usize,
     },
@@ -49,7 +51,7 @@ pub(crate) enum Event {
     Killed {
         process: ProcessId,
     },
-    /// It follows [`Record::Dialled`].
+    /// The role of the connection in the [`Record::Dialled`] just before.
     DialledAs(Role),
 
     Subscribed {
@@ -57,7 +59,7 @@ pub(crate) enum Event {
         queue: String,
         plan: Box<Plan>,
     },
-    /// The next [`JobId`] is given out.
+    /// A handler has started a job, which takes the next [`JobId`].
     JobStarted {
         process: ProcessId,
         queue: usize,
@@ -85,14 +87,14 @@ pub(crate) enum Event {
         status: Box<Status>,
     },
 
-    Struck {
+    FaultInjected {
         replica: Option<usize>,
         fault: Fault,
     },
     /// A fault that lasted is over.
-    Lifted(Fault),
+    FaultEnded(Fault),
     /// A fake has failed or paused at this point.
-    Slipped {
+    FakeFault {
         worker: TaskId,
         point: String,
         pause: Option<std::time::Duration>,
@@ -118,7 +120,7 @@ pub(crate) struct Member {
 }
 
 /// What the simulator shares with the code that runs inside it.
-pub(crate) struct Stage {
+pub(crate) struct SimShared {
     pub(crate) net: Net,
     pub(crate) clock: Arc<Clock>,
     pub(crate) choices: Choices,
@@ -129,9 +131,9 @@ pub(crate) struct Stage {
     has_unread: AtomicBool,
 }
 
-impl Stage {
-    pub(crate) fn new(backing: Backing) -> Self {
-        let choices = Choices::new(backing);
+impl SimShared {
+    pub(crate) fn new(source: ChoiceSource) -> Self {
+        let choices = Choices::new(source);
         let mut broker = Broker::new(Settings::default(), choices.clone());
         broker.ledger().start();
         let (clock, chaos, preempting, jobs_started, unread, has_unread) = Default::default();
@@ -155,24 +157,24 @@ impl Stage {
     }
 
     #[inline]
-    pub(crate) fn has_news(&self) -> bool {
+    pub(crate) fn has_unread(&self) -> bool {
         self.has_unread.load(Ordering::Relaxed) || self.net.has_records()
     }
 
-    /// Moves the new entries into `news`, which is empty.
-    pub(crate) fn read_into(&self, news: &mut Vec<Entry>) {
+    /// Moves the unread entries into `entries`, which must be empty.
+    pub(crate) fn read_into(&self, entries: &mut Vec<Entry>) {
         if self.has_unread.load(Ordering::Relaxed) {
             self.has_unread.store(false, Ordering::Relaxed);
-            std::mem::swap(news, &mut lock(&self.unread));
+            std::mem::swap(entries, &mut lock(&self.unread));
         }
-        self.copy_ledger(news);
+        self.copy_ledger(entries);
     }
 
     #[inline]
     fn copy_ledger(&self, entries: &mut Vec<Entry>) {
         if self.net.has_records() {
-            self.net.with(|world| {
-                let records = world.broker.ledger().drain();
+            self.net.with(|state| {
+                let records = state.broker.ledger().drain();
                 entries.extend(records.map(|(time, record)| (time, Event::Broker(record))));
             });
         }

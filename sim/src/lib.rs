@@ -1,7 +1,7 @@
 //! A deterministic RabbitMQ simulator that puts Leveret services through seeded failures.
 //!
 //! The service that you ship runs unchanged on a model of RabbitMQ, on one thread and on virtual
-//! time. When a seed breaks your assertion, you get the smallest story that does.
+//! time. When a seed breaks your assertion, you get the shortest timeline that does.
 //!
 //! | To | Use |
 //! |---|---|
@@ -11,7 +11,7 @@
 //! | run a publisher or a request client | [`Sim::spawn`] |
 //! | let your own fakes fail | [`Chaos`] |
 //! | keep a failure as a regression test | [`replay`], [`Trace`] |
-//! | drive it from proptest or a fuzzer | [`strategy`], [`fuzz`] |
+//! | drive it from proptest or a fuzzer | `strategy` (the default feature `proptest`), [`fuzz`] |
 //! | run without RabbitMQ on a real executor | [`Embedded`] |
 //!
 //! `docs/simulation.md` is the manual.
@@ -35,13 +35,14 @@ mod journal;
 #[doc(hidden)]
 pub mod net;
 mod panics;
+mod probe;
 mod problem;
 mod sim;
-mod story;
+#[cfg(feature = "proptest")]
 pub mod strategy;
 #[doc(hidden)]
 pub mod swarm;
-mod watch;
+mod timeline;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -54,13 +55,13 @@ pub use leveret_core::port::Fault as BrokerError;
 pub use leveret_core::{Confirm, Settlement, Tag};
 pub use problem::FailureKind;
 pub use sim::{Call, ConnectionAttempt, Ending, Host, Published, Settled, Sim, Task, json};
-pub use story::Tone;
+pub use timeline::Tone;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/simulation.md")]
 struct Manual;
 
-/// A run goes on being read after a panic has ended it.
+/// Locks a mutex even if it is poisoned, because a run is still read after a panic has ended it.
 #[inline]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

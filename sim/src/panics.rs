@@ -9,7 +9,7 @@ use std::sync::Once;
 pub(crate) struct Panic {
     pub(crate) message: String,
     /// File, line and column.
-    pub(crate) place: String,
+    pub(crate) location: String,
 }
 
 thread_local! {
@@ -17,7 +17,8 @@ thread_local! {
     static LATEST: RefCell<Option<Panic>> = const { RefCell::new(None) };
 }
 
-/// Other threads' panics, and this one's outside `work`, go to the hook that was there before.
+/// Runs `work`, and returns its panic without printing it. Panics on other threads or outside
+/// `work` still go to the earlier hook.
 #[inline]
 pub(crate) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
     static HOOK: Once = Once::new();
@@ -48,7 +49,7 @@ fn install_hook() {
             return earlier(info);
         }
         let message = info.payload_as_str().unwrap_or(NOT_TEXT).into();
-        let place = info.location().map(ToString::to_string).unwrap_or_default();
-        LATEST.set(Some(Panic { message, place }));
+        let location = info.location().map(ToString::to_string).unwrap_or_default();
+        LATEST.set(Some(Panic { message, location }));
     }));
 }

@@ -28,7 +28,7 @@ pub enum FailureKind {
 pub(crate) struct Problem {
     pub(crate) kind: FailureKind,
     /// Where it panicked, if it did.
-    pub(crate) place: String,
+    pub(crate) location: String,
     pub(crate) text: String,
 }
 
@@ -38,7 +38,7 @@ pub(crate) const STAY_INSIDE: &str = "A handler must not use a real clock, threa
 
 impl Problem {
     pub(crate) fn new(kind: FailureKind, text: impl Into<String>) -> Self {
-        Self { kind, place: String::new(), text: text.into() }
+        Self { kind, location: String::new(), text: text.into() }
     }
 
     pub(crate) fn invariant(number: u8, text: String) -> Self {
@@ -50,7 +50,7 @@ impl Problem {
     }
 
     pub(crate) fn panicked(kind: FailureKind, panic: Panic) -> Self {
-        Self { kind, place: panic.place, text: panic.message }
+        Self { kind, location: panic.location, text: panic.message }
     }
 }
 
@@ -59,10 +59,11 @@ impl fmt::Display for Problem {
         if let FailureKind::Invariant(number) = self.kind {
             write!(f, "Leveret's invariant {number} is broken: ")?;
         }
-        if !self.place.is_empty() {
-            writeln!(f, "panicked at {}:", self.place)?;
+        if !self.location.is_empty() {
+            writeln!(f, "panicked at {}:", self.location)?;
         }
-        let lines: Vec<_> = self.text.lines().map(|line| crate::story::tame(line, 400)).collect();
+        let lines: Vec<_> =
+            self.text.lines().map(|line| crate::timeline::escape(line, 400)).collect();
         f.write_str(&lines.join("\n"))
     }
 }

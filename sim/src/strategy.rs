@@ -40,12 +40,12 @@ use crate::{Fault, Sim, When, json};
 /// keys from the header `key`. It shrinks toward one handler on a classic queue.
 pub fn plan(queue: &str) -> impl Strategy<Value = Queue> + use<> {
     let queue = queue.to_owned();
-    drawn(move |draw| draw::plan(draw, &queue).queue)
+    drawn(move |draw| draw::queue(draw, &queue).queue)
 }
 
 /// Any fault that [`Sim::run_with_faults`] draws.
 pub fn fault() -> impl Strategy<Value = Fault> {
-    drawn(draw::fault)
+    drawn(|draw| draw::fault_of_kind(draw(draw::KINDS), draw))
 }
 
 /// Up to `most` faults for [`Sim::script`], tied to the first ten messages or to the start.
@@ -91,7 +91,7 @@ impl<T: Serialize> Workload<T> {
     }
 }
 
-/// Feeds a drawing function from fractions that proptest shrinks toward 0, the plainest choice.
+/// Feeds a drawing function from fractions that proptest shrinks toward 0, the simplest choice.
 fn drawn<T: Debug>(make: impl Fn(Draw<'_>) -> T) -> impl Strategy<Value = T> {
     any::<[u8; 24]>().prop_map(move |fractions| {
         let mut fractions = fractions.into_iter().map(u32::from);

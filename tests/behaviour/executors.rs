@@ -7,14 +7,14 @@ use leveret::runtime::{Runtime, Smol};
 use leveret::{ErrorKind, Time};
 use leveret_core::port::BoxFuture;
 
-use crate::world::*;
+use crate::harness::*;
 
 fn cores() -> usize {
     std::thread::available_parallelism().unwrap().get()
 }
 
 /// The first message is quick. The others block a thread each, until the test has seen enough.
-fn acks_and_the_deadline_do_not_wait_for_blocked_threads(world: &mut dyn World) {
+fn acks_and_the_deadline_do_not_wait_for_blocked_threads(harness: &mut dyn Harness) {
     struct Barriers {
         all_blocked: Barrier,
         released: Barrier,
@@ -30,16 +30,16 @@ fn acks_and_the_deadline_do_not_wait_for_blocked_threads(world: &mut dyn World) 
     let barriers: &Barriers = Box::leak(Box::new(Barriers { all_blocked, released }));
     let permits = i64::try_from(cores()).unwrap();
     let config = config(q().concurrency(permits).prefetch_count(permits + 1));
-    world
+    harness
         .start(Service::new(config.shutdown_timeout(millis(200))).state(barriers).subscribe(block));
 
-    (0..=cores()).for_each(|n| world.publish(n));
+    (0..=cores()).for_each(|n| harness.publish(n));
     barriers.all_blocked.wait();
-    assert_eq!(world.until_closed(1).counters.handled, 1);
-    world.handle().shutdown();
+    assert_eq!(harness.until_closed(1).counters.handled, 1);
+    harness.handle().shutdown();
 
-    assert!(world.until_ended().unwrap().missed_deadline);
-    world.until_holds("q", cores());
+    assert!(harness.until_ended().unwrap().missed_deadline);
+    harness.until_queue_has("q", cores());
     barriers.released.wait();
 }
 
@@ -61,16 +61,16 @@ fn a_handler_on_tokio_can_call_tokio() {
     async fn spawn(_: u8) -> Result<(), tokio::task::JoinError> {
         tokio::spawn(tokio::time::sleep(millis(1))).await
     }
-    let world: &mut dyn World = &mut Threaded::on_tokio();
-    world.start(Service::new(config(q())).subscribe(spawn));
-    world.publish(0);
-    assert_eq!(world.until_closed(1).counters.handled, 1);
+    let harness: &mut dyn Harness = &mut Threaded::on_tokio();
+    harness.start(Service::new(config(q())).subscribe(spawn));
+    harness.publish(0);
+    assert_eq!(harness.until_closed(1).counters.handled, 1);
 }
 
 #[test]
 fn an_executor_that_drops_a_worker_is_a_terminal_error() {
-    struct Careless(Smol);
-    impl Runtime for Careless {
+    struct DropsTasks(Smol);
+    impl Runtime for DropsTasks {
         fn now(&self) -> Time {
             self.0.now()
         }
@@ -84,27 +84,27 @@ fn an_executor_that_drops_a_worker_is_a_terminal_error() {
             self.0.spawn(Box::pin(async move { _ = smol::future::poll_once(&mut task).await }));
         }
     }
-    let world: &mut dyn World = &mut Threaded::on(|service, broker| {
-        smol::block_on(service.serve_over(Careless(Smol::new().unwrap()), broker))
+    let harness: &mut dyn Harness = &mut Threaded::on(|service, broker| {
+        smol::block_on(service.serve_over(DropsTasks(Smol::new().unwrap()), broker))
     });
     let hang = Subscriber::new("q", |_: u8| std::future::pending::<()>());
-    world.start(Service::new(config(q())).subscribe(hang));
-    world.publish(0);
+    harness.start(Service::new(config(q())).subscribe(hang));
+    harness.publish(0);
 
-    assert_eq!(world.until_ended().unwrap_err().kind(), ErrorKind::Runtime);
-    world.until_holds("q", 1);
+    assert_eq!(harness.until_ended().unwrap_err().kind(), ErrorKind::Runtime);
+    harness.until_queue_has("q", 1);
 }
 
 #[test]
 fn dropping_the_service_drops_its_handlers_and_its_connections() {
     #[subscriber("q")]
-    async fn hang(_: u8, story: State<Notes<&'static str>>) {
-        let _guard = story.on_drop("dropped");
-        story.add("started");
+    async fn hang(_: u8, events: State<Recorded<&'static str>>) {
+        let _guard = events.on_drop("dropped");
+        events.add("started");
         std::future::pending::<()>().await;
     }
-    let (broker, story) = (embedded(), Notes::<&str>::new());
-    let service = Service::new(config(q())).state(story.clone()).subscribe(hang);
+    let (broker, events) = (embedded(), Recorded::<&str>::new());
+    let service = Service::new(config(q())).state(events.clone()).subscribe(hang);
     let handle = service.handle();
 
     let executor = Arc::new(smol::Executor::new());
@@ -116,10 +116,10 @@ fn dropping_the_service_drops_its_handlers_and_its_connections() {
     let running = smol::spawn(service.serve_over(Smol::on(Arc::clone(&executor)), broker.clone()));
     assert!(smol::block_on(handle.ready()));
     broker.publish("q", "0").unwrap();
-    leveret_testkit::eventually("a handler", || story.all() == ["started"]);
+    leveret_testkit::eventually("a handler", || events.all() == ["started"]);
     smol::block_on(running.cancel());
 
-    leveret_testkit::eventually("its end", || story.all() == ["started", "dropped"]);
+    leveret_testkit::eventually("its end", || events.all() == ["started", "dropped"]);
     assert_eq!((broker.connections(), broker.messages("q").len()), (0, 1));
     assert!(!handle.is_ready() && !handle.snapshot().ready);
     leveret_testkit::eventually("the handle holds no runtime", || {

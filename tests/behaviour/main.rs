@@ -1,28 +1,28 @@
-//! What a service does, whichever executor runs it. Each story runs on smol, on tokio and in the
+//! What a service does, whichever executor runs it. Each test runs on smol, on tokio and in the
 //! simulator, over the broker model.
 
-mod world;
+mod harness;
 
-/// Makes a test of each story for each world.
-macro_rules! everywhere {
-    ($($story:ident),* $(,)?) => {
+/// Makes three tests of each function, one for each harness.
+macro_rules! on_every_harness {
+    ($($test:ident),* $(,)?) => {
         mod on_smol {$(
             #[test]
-            fn $story() {
-                super::$story(&mut crate::world::Threaded::on_smol());
+            fn $test() {
+                super::$test(&mut crate::harness::Threaded::on_smol());
             }
         )*}
         mod in_the_simulator {$(
             #[test]
-            fn $story() {
-                super::$story(&mut crate::world::Simulated::default());
+            fn $test() {
+                super::$test(&mut crate::harness::Simulated::default());
             }
         )*}
         #[cfg(feature = "tokio")]
         mod on_tokio {$(
             #[test]
-            fn $story() {
-                super::$story(&mut crate::world::Threaded::on_tokio());
+            fn $test() {
+                super::$test(&mut crate::harness::Threaded::on_tokio());
             }
         )*}
     };

@@ -1,13 +1,11 @@
 //! Middleware around handlers, and the trace context that follows a message.
 
-use std::time::Duration;
-
 use leveret::prelude::*;
 use leveret::{Message, Middleware, OutcomeKind, Properties, Table};
 
-use crate::world::*;
+use crate::harness::*;
 
-everywhere! {
+on_every_harness! {
     the_services_middleware_runs_outside_a_subscribers_and_the_first_is_outermost,
     middleware_refuses_a_message_before_it_is_decoded,
     middleware_reads_and_replaces_the_outcome,
@@ -22,10 +20,7 @@ everywhere! {
     trace_context_follows_a_message_to_what_its_handler_emits_and_publishes,
 }
 
-const HOUR: Duration = Duration::from_secs(3600);
-const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
-
-type Seen = Notes<String>;
+type Seen = Recorded<String>;
 
 /// Notes its name on the way in, and the outcome on the way out.
 struct Named(&'static str, Seen);
@@ -49,7 +44,7 @@ fn errors(letters: &[Message]) -> Vec<&str> {
 }
 
 fn the_services_middleware_runs_outside_a_subscribers_and_the_first_is_outermost(
-    world: &mut dyn World,
+    harness: &mut dyn Harness,
 ) {
     async fn third(seen: State<Seen>, cx: &Context, next: Next<'_>) -> Outcome {
         Named("c", (*seen).clone()).around(cx, next).await
@@ -63,33 +58,33 @@ fn the_services_middleware_runs_outside_a_subscribers_and_the_first_is_outermost
     }
     let seen = Seen::new();
     let service = Service::new(config(q())).middleware(Named("a", seen.clone())).subscribe(handle);
-    world.start(service.middleware(Named("b", seen.clone())).state(seen.clone()));
-    world.publish(1);
+    harness.start(service.middleware(Named("b", seen.clone())).state(seen.clone()));
+    harness.publish(1);
 
-    assert_eq!(world.until_closed(1).counters.handled, 1);
+    assert_eq!(harness.until_closed(1).counters.handled, 1);
     assert_eq!(
         seen.all().join(", "),
         "a in, b in, c in, d in, handler, d Ack, c Ack, b Ack, a Ack"
     );
 }
 
-fn middleware_refuses_a_message_before_it_is_decoded(world: &mut dyn World) {
+fn middleware_refuses_a_message_before_it_is_decoded(harness: &mut dyn Harness) {
     #[subscriber("q", middleware = tenants_only)]
-    async fn handle(n: u8, seen: State<Notes<u8>>) {
+    async fn handle(n: u8, seen: State<Recorded<u8>>) {
         seen.add(n);
     }
-    let seen = Notes::<u8>::new();
-    world.start(Service::new(config(q())).state(seen.clone()).subscribe(handle));
-    world.publish("no number");
-    world.publish(1);
-    world.send(with_header(2, "tenant", "north"));
+    let seen = Recorded::<u8>::new();
+    harness.start(Service::new(config(q())).state(seen.clone()).subscribe(handle));
+    harness.publish("no number");
+    harness.publish(1);
+    harness.send(with_header(2, "tenant", "north"));
 
-    world.until_closed(3);
-    assert_eq!(errors(&world.until_holds("q.dlq", 2)), ["no tenant", "no tenant"]);
+    harness.until_closed(3);
+    assert_eq!(errors(&harness.until_queue_has("q.dlq", 2)), ["no tenant", "no tenant"]);
     assert_eq!(seen.all(), [2]);
 }
 
-fn middleware_reads_and_replaces_the_outcome(world: &mut dyn World) {
+fn middleware_reads_and_replaces_the_outcome(harness: &mut dyn Harness) {
     async fn judge(cx: &Context, next: Next<'_>) -> Outcome {
         let outcome = next.run().await;
         match (outcome.kind(), outcome.error()) {
@@ -99,16 +94,17 @@ fn middleware_reads_and_replaces_the_outcome(world: &mut dyn World) {
         }
     }
     let fail = |n: u8| async move { Err::<(), _>(format!("{n} failed")) };
-    world.start(Service::new(config(q())).middleware(judge).subscribe(Subscriber::new("q", fail)));
-    world.publish("ping");
-    world.publish(7);
+    harness
+        .start(Service::new(config(q())).middleware(judge).subscribe(Subscriber::new("q", fail)));
+    harness.publish("ping");
+    harness.publish(7);
 
-    let counters = world.until_closed(2).counters;
+    let counters = harness.until_closed(2).counters;
     assert_eq!((counters.handled, counters.retried), (1, 0));
-    assert_eq!(errors(&world.until_holds("q.dlq", 1)), ["once: 7 failed"]);
+    assert_eq!(errors(&harness.until_queue_has("q.dlq", 1)), ["once: 7 failed"]);
 }
 
-fn a_panic_and_a_timeout_in_middleware_are_retries(world: &mut dyn World) {
+fn a_panic_and_a_timeout_in_middleware_are_retries(harness: &mut dyn Harness) {
     async fn faulty(cx: &Context, next: Next<'_>) -> Outcome {
         let outcome = next.run().await;
         assert!(cx.body() != "1", "the middleware broke");
@@ -116,33 +112,33 @@ fn a_panic_and_a_timeout_in_middleware_are_retries(world: &mut dyn World) {
         outcome
     }
     let subscriber = Subscriber::new("q", |_: u8| async {}).middleware(faulty);
-    world.start(Service::new(config(q().handler_timeout(millis(500)))).subscribe(subscriber));
-    world.publish(1);
-    world.until_holds("q.dlq", 1);
-    world.publish(2);
+    harness.start(Service::new(config(q().handler_timeout(millis(500)))).subscribe(subscriber));
+    harness.publish(1);
+    harness.until_queue_has("q.dlq", 1);
+    harness.publish(2);
 
-    let dead = world.until_holds("q.dlq", 2);
+    let dead = harness.until_queue_has("q.dlq", 2);
     assert_eq!([0, 1].map(|n| header(&dead[n], "x-leveret-reason")), ["panic", "timeout"]);
-    assert_eq!(world.until_closed(4).counters.retried, 2);
+    assert_eq!(harness.until_closed(4).counters.retried, 2);
 }
 
-fn only_the_services_middleware_sees_a_type_that_nobody_takes(world: &mut dyn World) {
+fn only_the_services_middleware_sees_a_type_that_nobody_takes(harness: &mut dyn Harness) {
     let seen = Seen::new();
     let of_type = |name| {
         Subscriber::new("q", |_: u8| async {}).when_type(name).middleware(Named(name, seen.clone()))
     };
     let service = Service::new(config(q())).middleware(Named("all", seen.clone()));
-    world.start(service.subscribe(of_type("a")).subscribe(of_type("b")));
+    harness.start(service.subscribe(of_type("a")).subscribe(of_type("b")));
     for kind in ["b", "c"] {
-        world.send(message(1, Properties { kind: Some(kind.into()), ..Properties::default() }));
+        harness.send(message(1, Properties { kind: Some(kind.into()), ..Properties::default() }));
     }
 
-    assert_eq!(header(&world.until_holds("q.dlq", 1)[0], "x-leveret-reason"), "unknown_type");
+    assert_eq!(header(&harness.until_queue_has("q.dlq", 1)[0], "x-leveret-reason"), "unknown_type");
     assert_eq!(seen.all().join(", "), "all in, b in, b Ack, all Ack, all in, all DeadLetter");
 }
 
-fn a_kept_reply_goes_to_the_sender_of_the_later_request(world: &mut dyn World) {
-    async fn cache(kept: State<Notes<Outcome>>, _: &Context, next: Next<'_>) -> Outcome {
+fn a_kept_reply_goes_to_the_sender_of_the_later_request(harness: &mut dyn Harness) {
+    async fn cache(kept: State<Recorded<Outcome>>, _: &Context, next: Next<'_>) -> Outcome {
         if kept.all().is_empty() {
             kept.add(next.run().await);
         }
@@ -152,20 +148,20 @@ fn a_kept_reply_goes_to_the_sender_of_the_later_request(world: &mut dyn World) {
     async fn echo(n: u8) -> u8 {
         n
     }
-    world.start(Service::new(config(q())).state(Notes::<Outcome>::new()).subscribe(echo));
+    harness.start(Service::new(config(q())).state(Recorded::<Outcome>::new()).subscribe(echo));
     for (n, sender) in [(1, "ann"), (2, "bob")] {
-        world.declare(sender);
+        harness.declare(sender);
         let (reply_to, correlation_id) = (Some(sender.into()), Some(sender.into()));
-        world.send(message(n, Properties { reply_to, correlation_id, ..Properties::default() }));
+        harness.send(message(n, Properties { reply_to, correlation_id, ..Properties::default() }));
 
-        let reply = world.until_holds(sender, 1).remove(0);
+        let reply = harness.until_queue_has(sender, 1).remove(0);
         assert_eq!(reply.body, "1");
         assert_eq!(reply.properties.correlation_id.as_deref(), Some(sender));
     }
 }
 
 fn each_member_of_a_batch_goes_through_alone_and_the_rest_are_handled_together(
-    world: &mut dyn World,
+    harness: &mut dyn Harness,
 ) {
     async fn last_first(cx: &Context, next: Next<'_>) -> Outcome {
         cx.sleep(millis(10 * (6 - cx.delivery_tag()))).await;
@@ -173,43 +169,43 @@ fn each_member_of_a_batch_goes_through_alone_and_the_rest_are_handled_together(
         outcome.error().map_or(outcome.clone(), |_| Outcome::dead_letter(cx.delivery_tag()))
     }
     #[subscriber("q", batch = (5, HOUR), reply = "out", middleware = [tenants_only, last_first])]
-    async fn store(batch: Batch<u8>, seen: State<Notes<Vec<u8>>>) -> Vec<Result<Reply<u8>, u8>> {
+    async fn store(batch: Batch<u8>, seen: State<Recorded<Vec<u8>>>) -> Vec<Result<Reply<u8>, u8>> {
         seen.add(batch.to_vec());
         batch.into_iter().map(|n| if n == 3 { Err(n) } else { Ok(Reply::new(n)) }).collect()
     }
-    let seen = Notes::<Vec<u8>>::new();
-    world.declare("out");
-    world.start(Service::new(config(q())).state(seen.clone()).subscribe(store));
-    world.publish(1);
+    let seen = Recorded::<Vec<u8>>::new();
+    harness.declare("out");
+    harness.start(Service::new(config(q())).state(seen.clone()).subscribe(store));
+    harness.publish(1);
     for body in ["2", "3", "no number", "5"] {
-        world.send(with_header(body, "tenant", "north"));
+        harness.send(with_header(body, "tenant", "north"));
     }
 
-    assert_eq!(errors(&world.until_holds("q.dlq", 3)), ["no tenant", "3", "4"]);
-    let replies: Vec<_> = world.until_holds("out", 2).into_iter().map(|it| it.body).collect();
+    assert_eq!(errors(&harness.until_queue_has("q.dlq", 3)), ["no tenant", "3", "4"]);
+    let replies: Vec<_> = harness.until_queue_has("out", 2).into_iter().map(|it| it.body).collect();
     assert_eq!(replies, ["2", "5"]);
     assert_eq!(seen.all(), [[2, 3, 5]]);
 }
 
-fn a_lock_around_a_batchs_members_splits_the_batch_and_does_not_hang(world: &mut dyn World) {
+fn a_lock_around_a_batchs_members_splits_the_batch_and_does_not_hang(harness: &mut dyn Harness) {
     async fn locked(lock: State<smol::lock::Mutex<()>>, _: &Context, next: Next<'_>) -> Outcome {
         let _held = lock.lock().await;
         next.run().await
     }
     #[subscriber("q", batch = (2, millis(200)), middleware = locked)]
-    async fn store(batch: Batch<u8>, seen: State<Notes<Vec<u8>>>) {
+    async fn store(batch: Batch<u8>, seen: State<Recorded<Vec<u8>>>) {
         seen.add(batch.to_vec());
     }
-    let seen = Notes::<Vec<u8>>::new();
+    let seen = Recorded::<Vec<u8>>::new();
     let service = Service::new(config(q())).state(smol::lock::Mutex::new(()));
-    world.start(service.state(seen.clone()).subscribe(store));
-    (1..=2).for_each(|n| world.publish(n));
+    harness.start(service.state(seen.clone()).subscribe(store));
+    (1..=2).for_each(|n| harness.publish(n));
 
-    assert_eq!(world.until_closed(2).counters.handled, 2);
+    assert_eq!(harness.until_closed(2).counters.handled, 2);
     assert_eq!(seen.all(), [[1], [2]]);
 }
 
-fn middleware_that_stops_waiting_drops_the_handler(world: &mut dyn World) {
+fn middleware_that_stops_waiting_drops_the_handler(harness: &mut dyn Harness) {
     async fn impatient(seen: State<Seen>, cx: &Context, next: Next<'_>) -> Outcome {
         let give_up = async {
             while seen.all().is_empty() {
@@ -226,29 +222,29 @@ fn middleware_that_stops_waiting_drops_the_handler(world: &mut dyn World) {
         cx.sleep(HOUR).await;
     }
     let seen = Seen::new();
-    world.start(Service::new(config(q())).state(seen.clone()).subscribe(stuck));
-    (1..=2).for_each(|n| world.publish(n));
+    harness.start(Service::new(config(q())).state(seen.clone()).subscribe(stuck));
+    (1..=2).for_each(|n| harness.publish(n));
 
-    assert_eq!(world.until_closed(2).counters.dropped, 2);
+    assert_eq!(harness.until_closed(2).counters.dropped, 2);
     assert_eq!(seen.all(), ["started", "dropped"]);
 }
 
-fn a_member_that_was_refused_keeps_its_outcome_when_the_batch_panics(world: &mut dyn World) {
+fn a_member_that_was_refused_keeps_its_outcome_when_the_batch_panics(harness: &mut dyn Harness) {
     #[subscriber("q", batch = (2, HOUR), middleware = tenants_only)]
     async fn broken(_: Batch<u8>) {
         panic!("the handler broke");
     }
-    world.start(Service::new(config(q())).subscribe(broken));
-    world.publish(1);
-    world.send(with_header(2, "tenant", "north"));
+    harness.start(Service::new(config(q())).subscribe(broken));
+    harness.publish(1);
+    harness.send(with_header(2, "tenant", "north"));
 
-    let counters = world.until_closed(2).counters;
+    let counters = harness.until_closed(2).counters;
     assert_eq!((counters.dead_lettered, counters.retried), (1, 1));
-    assert_eq!(errors(&world.until_holds("q.dlq", 1)), ["no tenant"]);
+    assert_eq!(errors(&harness.until_queue_has("q.dlq", 1)), ["no tenant"]);
 }
 
 fn trace_context_follows_a_message_to_its_reply_its_retry_and_its_dead_letter(
-    world: &mut dyn World,
+    harness: &mut dyn Harness,
 ) {
     #[subscriber("q", reply = "out")]
     async fn second_time_lucky(lucky: bool, cx: &Context) -> Result<u32, &'static str> {
@@ -260,29 +256,31 @@ fn trace_context_follows_a_message_to_its_reply_its_retry_and_its_dead_letter(
         ("baggage", "tenant=north;level=2"),
     ];
     let headers = Table::from(context.map(|(name, text)| (name.into(), text.into())));
-    world.declare("out");
-    world.start(Service::new(config(q())).subscribe(second_time_lucky));
+    harness.declare("out");
+    harness.start(Service::new(config(q())).subscribe(second_time_lucky));
     for lucky in [true, false] {
-        world.send(message(lucky, Properties { headers: headers.clone(), ..Default::default() }));
+        harness.send(message(lucky, Properties { headers: headers.clone(), ..Default::default() }));
     }
 
-    assert_eq!(world.until_holds("out", 1)[0].properties.headers, headers);
-    let letter = world.until_holds("q.dlq", 1).remove(0);
+    assert_eq!(harness.until_queue_has("out", 1)[0].properties.headers, headers);
+    let letter = harness.until_queue_has("q.dlq", 1).remove(0);
     assert_eq!(context.map(|(name, _)| (name, header(&letter, name))), context);
 }
 
-fn trace_context_follows_a_message_to_what_its_handler_emits_and_publishes(world: &mut dyn World) {
+fn trace_context_follows_a_message_to_what_its_handler_emits_and_publishes(
+    harness: &mut dyn Harness,
+) {
     #[subscriber("q", reply = "out")]
     async fn fan_out(_: u8, cx: &Context) -> Result<Emit, Outcome> {
         cx.publisher().publish(Publish::to_queue("out", 1)).await?;
         Ok(Emit::new().publish(Publish::to_queue("out", 2)).reply(Reply::new(3)))
     }
-    world.declare("out");
-    world.start(Service::new(config(q())).subscribe(fan_out));
-    world.send(with_header(0, "traceparent", TRACEPARENT));
-    world.send(with_header(0, "traceparent", "00-malformed"));
+    harness.declare("out");
+    harness.start(Service::new(config(q())).subscribe(fan_out));
+    harness.send(with_header(0, "traceparent", TRACEPARENT));
+    harness.send(with_header(0, "traceparent", "00-malformed"));
 
-    let sent = world.until_holds("out", 6);
+    let sent = harness.until_queue_has("out", 6);
     let traced = sent.iter().filter(|it| it.properties.headers.contains_key("traceparent"));
     let traced: Vec<_> = traced.map(|it| (it.body[0], header(it, "traceparent"))).collect();
     assert_eq!(traced, b"123".map(|body| (body, TRACEPARENT)));

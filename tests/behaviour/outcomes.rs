@@ -1,16 +1,16 @@
 use leveret::Value;
 use leveret::prelude::*;
 
-use crate::world::*;
+use crate::harness::*;
 
-everywhere! {
+on_every_harness! {
     each_failure_reaches_the_dead_letter_queue_with_its_reason_and_tries,
     a_handler_that_runs_out_of_time_is_dropped_and_tried_again,
     a_destructor_that_panics_does_not_end_the_worker,
     a_cut_cancels_handlers_and_drops_those_that_do_not_listen,
 }
 
-fn each_failure_reaches_the_dead_letter_queue_with_its_reason_and_tries(world: &mut dyn World) {
+fn each_failure_reaches_the_dead_letter_queue_with_its_reason_and_tries(harness: &mut dyn Harness) {
     #[subscriber("q")]
     async fn fail(how: String) -> Result<(), Outcome> {
         match how.as_str() {
@@ -20,7 +20,7 @@ fn each_failure_reaches_the_dead_letter_queue_with_its_reason_and_tries(world: &
             _ => Err(Outcome::retry()),
         }
     }
-    world.start(Service::new(config(q())).subscribe(fail));
+    harness.start(Service::new(config(q())).subscribe(fail));
 
     let undecodable = "EOF while parsing a value at line 1 column 0 \
         (reading alloc::string::String with leveret::codec::Json)";
@@ -31,8 +31,8 @@ fn each_failure_reaches_the_dead_letter_queue_with_its_reason_and_tries(world: &
         ("\"retry\"", "retry", None, 2),
         ("", "undecodable", Some(undecodable), 1),
     ];
-    cases.iter().for_each(|(body, ..)| world.publish(body));
-    let dead = world.until_holds("q.dlq", cases.len());
+    cases.iter().for_each(|(body, ..)| harness.publish(body));
+    let dead = harness.until_queue_has("q.dlq", cases.len());
 
     for (body, reason, error, tries) in cases {
         let headers = &dead.iter().find(|letter| letter.body == body).unwrap().properties.headers;
@@ -40,28 +40,28 @@ fn each_failure_reaches_the_dead_letter_queue_with_its_reason_and_tries(world: &
         assert_eq!(headers.get("x-leveret-error").and_then(Value::as_str), error);
         assert_eq!(headers["x-leveret-attempt"], Value::I64(tries));
     }
-    let counters = world.until_closed(8).counters;
+    let counters = harness.until_closed(8).counters;
     assert_eq!((counters.retried, counters.dead_lettered, counters.received), (3, 5, 8));
 }
 
-fn a_handler_that_runs_out_of_time_is_dropped_and_tried_again(world: &mut dyn World) {
+fn a_handler_that_runs_out_of_time_is_dropped_and_tried_again(harness: &mut dyn Harness) {
     #[subscriber("q")]
-    async fn hang(_: u8, dropped: State<Notes<u32>>, cx: &Context) {
+    async fn hang(_: u8, dropped: State<Recorded<u32>>, cx: &Context) {
         let _guard = dropped.on_drop(cx.attempt());
-        cx.sleep(millis(3_600_000)).await;
+        cx.sleep(HOUR).await;
     }
-    let dropped = Notes::<u32>::new();
+    let dropped = Recorded::<u32>::new();
     let config = config(q().handler_timeout(millis(200)));
-    world.start(Service::new(config).state(dropped.clone()).subscribe(hang));
+    harness.start(Service::new(config).state(dropped.clone()).subscribe(hang));
 
-    world.publish(0);
-    assert_eq!(header(&world.until_holds("q.dlq", 1)[0], "x-leveret-reason"), "timeout");
+    harness.publish(0);
+    assert_eq!(header(&harness.until_queue_has("q.dlq", 1)[0], "x-leveret-reason"), "timeout");
     assert_eq!(dropped.all(), [1, 2]);
 }
 
-fn a_destructor_that_panics_does_not_end_the_worker(world: &mut dyn World) {
-    struct Bomb;
-    impl Drop for Bomb {
+fn a_destructor_that_panics_does_not_end_the_worker(harness: &mut dyn Harness) {
+    struct PanicsOnDrop;
+    impl Drop for PanicsOnDrop {
         fn drop(&mut self) {
             panic!("in a destructor");
         }
@@ -69,40 +69,40 @@ fn a_destructor_that_panics_does_not_end_the_worker(world: &mut dyn World) {
     #[subscriber("q")]
     async fn hang_once(_: u8, cx: &Context) {
         if cx.attempt() == 1 {
-            let _bomb = Bomb;
-            cx.sleep(millis(3_600_000)).await;
+            let _guard = PanicsOnDrop;
+            cx.sleep(HOUR).await;
         }
     }
-    world.start(Service::new(config(q().handler_timeout(millis(200)))).subscribe(hang_once));
-    world.publish(0);
-    assert_eq!(world.until_closed(2).counters.handled, 1);
+    harness.start(Service::new(config(q().handler_timeout(millis(200)))).subscribe(hang_once));
+    harness.publish(0);
+    assert_eq!(harness.until_closed(2).counters.handled, 1);
 }
 
-fn a_cut_cancels_handlers_and_drops_those_that_do_not_listen(world: &mut dyn World) {
+fn a_cut_cancels_handlers_and_drops_those_that_do_not_listen(harness: &mut dyn Harness) {
     #[subscriber("q")]
-    async fn wait(listens: bool, story: State<Notes<&'static str>>, cx: &Context) {
+    async fn wait(listens: bool, events: State<Recorded<&'static str>>, cx: &Context) {
         if cx.redelivered() {
-            story.add(if cx.is_cancelled() { "cancelled again" } else { "again" });
+            events.add(if cx.is_cancelled() { "cancelled again" } else { "again" });
         } else if listens {
-            story.add("started");
+            events.add("started");
             cx.cancelled().await;
-            story.add("cancelled");
+            events.add("cancelled");
         } else {
-            let _guard = story.on_drop("dropped");
-            story.add("started");
-            cx.sleep(millis(3_600_000)).await;
+            let _guard = events.on_drop("dropped");
+            events.add("started");
+            cx.sleep(HOUR).await;
         }
     }
-    let story = Notes::<&str>::new();
+    let events = Recorded::<&str>::new();
     let config = config(q().concurrency(4).recovery_grace(millis(500)));
-    world.start(Service::new(config).state(story.clone()).subscribe(wait));
-    world.publish(true);
-    world.publish(false);
-    world.until("two handlers", |_| story.all().len() == 2);
+    harness.start(Service::new(config).state(events.clone()).subscribe(wait));
+    harness.publish(true);
+    harness.publish(false);
+    harness.until("two handlers", |_| events.all().len() == 2);
 
-    world.cut();
+    harness.cut();
 
-    let counters = world.until_closed(4).counters;
-    assert_eq!(story.all()[2..], ["cancelled", "dropped", "again", "again"]);
+    let counters = harness.until_closed(4).counters;
+    assert_eq!(events.all()[2..], ["cancelled", "dropped", "again", "again"]);
     assert_eq!((counters.abandoned, counters.stale, counters.handled), (2, 2, 2));
 }

@@ -7,9 +7,7 @@ mod faults;
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Poll, Wake, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -19,10 +17,11 @@ use leveret::codec::Text;
 use leveret::config::{Limit, Retention};
 use leveret::prelude::*;
 use leveret::{Message, Properties, PublishError, Table};
+use leveret_testkit::PollWhenWoken;
 
-use crate::world::*;
+use crate::harness::*;
 
-everywhere! {
+on_every_harness! {
     a_confirmed_message_is_in_its_queue_with_every_property,
     more_messages_than_the_window_holds_arrive_in_order,
     each_failure_has_its_kind_and_spares_its_neighbours,
@@ -35,10 +34,10 @@ everywhere! {
 
 /// Polls `work` only when it has been woken, so that a lost wake fails the test.
 #[track_caller]
-fn wait<T>(world: &mut dyn World, work: impl Future<Output = T>) -> T {
-    let mut work = Watched::new(work);
+fn wait<T>(harness: &mut dyn Harness, work: impl Future<Output = T>) -> T {
+    let mut work = PollWhenWoken::new(work);
     let mut output = Poll::Pending;
-    world.until("the future end", |_| {
+    harness.until("the future end", |_| {
         output = work.poll();
         output.is_ready()
     });
@@ -46,38 +45,15 @@ fn wait<T>(world: &mut dyn World, work: impl Future<Output = T>) -> T {
     output
 }
 
-struct Watched<F>(std::pin::Pin<Box<F>>, Arc<Woken>);
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::SeqCst);
-    }
-}
-
-impl<F: Future> Watched<F> {
-    fn new(work: F) -> Self {
-        Self(Box::pin(work), Arc::new(Woken(AtomicBool::new(true))))
-    }
-
-    fn poll(&mut self) -> Poll<F::Output> {
-        if !self.1.0.swap(false, Ordering::SeqCst) {
-            return Poll::Pending;
-        }
-        let waker = Waker::from(Arc::clone(&self.1));
-        self.0.as_mut().poll(&mut std::task::Context::from_waker(&waker))
-    }
-}
-
 fn idle(config: Config) -> Service {
     Service::new(config).subscribe(Subscriber::new("q", async |_: u8| {}))
 }
 
 /// Declares `out`, starts the service, and gives its publisher.
-fn start(world: &mut dyn World, service: Service) -> Publisher {
+fn start(harness: &mut dyn Harness, service: Service) -> Publisher {
     let publisher = service.publisher();
-    world.declare("out");
-    world.start(service);
+    harness.declare("out");
+    harness.start(service);
     publisher
 }
 
@@ -98,13 +74,13 @@ fn kind<T>(result: &Result<T, PublishError>) -> Option<PublishErrorKind> {
     result.as_ref().err().map(PublishError::kind)
 }
 
-fn a_confirmed_message_is_in_its_queue_with_every_property(world: &mut dyn World) {
-    let publisher = start(world, idle(config(q())));
+fn a_confirmed_message_is_in_its_queue_with_every_property(harness: &mut dyn Harness) {
+    let publisher = start(harness, idle(config(q())));
     let full = out(2).content_type("a/b").content_encoding("gzip").persistent(false).priority(3);
     let full = full.correlation_id("c").reply_to("r").expiration(Duration::from_secs(600));
     let full = full.message_id("m").timestamp(9).kind("k").user_id("guest").app_id("app");
-    wait(world, publisher.publish(out(1))).unwrap();
-    wait(world, publisher.publish(full.header("unit", "kg"))).unwrap();
+    wait(harness, publisher.publish(out(1))).unwrap();
+    wait(harness, publisher.publish(full.header("unit", "kg"))).unwrap();
 
     let text = |text: &str| Some(text.to_owned());
     let plain = Properties {
@@ -128,21 +104,21 @@ fn a_confirmed_message_is_in_its_queue_with_every_property(world: &mut dyn World
         app_id: text("app"),
         cluster_id: None,
     };
-    let arrived: Vec<_> = world.messages("out").into_iter().map(|it| it.properties).collect();
+    let arrived: Vec<_> = harness.messages("out").into_iter().map(|it| it.properties).collect();
     assert_eq!(arrived, [plain, full]);
 }
 
-fn more_messages_than_the_window_holds_arrive_in_order(world: &mut dyn World) {
-    let publisher = start(world, idle(config(q()).publish_window(8)));
-    let results = wait(world, join_all((0..100).map(|n| publisher.publish(out(n)))));
+fn more_messages_than_the_window_holds_arrive_in_order(harness: &mut dyn Harness) {
+    let publisher = start(harness, idle(config(q()).publish_window(8)));
+    let results = wait(harness, join_all((0..100).map(|n| publisher.publish(out(n)))));
     assert_eq!(results, vec![Ok(()); 100]);
-    assert_eq!(numbers(&world.messages("out")), Vec::from_iter(0..100));
+    assert_eq!(numbers(&harness.messages("out")), Vec::from_iter(0..100));
 }
 
-fn each_failure_has_its_kind_and_spares_its_neighbours(world: &mut dyn World) {
+fn each_failure_has_its_kind_and_spares_its_neighbours(harness: &mut dyn Harness) {
     let full = q().retention(Retention::new().dead_letter(Limit::new().messages(1)));
-    let publisher = start(world, idle(config(full)));
-    wait(world, publisher.publish(Publish::to_queue("q.dlq", 0))).unwrap();
+    let publisher = start(harness, idle(config(full)));
+    wait(harness, publisher.publish(Publish::to_queue("q.dlq", 0))).unwrap();
     let messages = [
         (out(1), None),
         (Publish::to_queue("nowhere", 0), Some(Unroutable)),
@@ -157,61 +133,61 @@ fn each_failure_has_its_kind_and_spares_its_neighbours(world: &mut dyn World) {
     ];
     let (messages, kinds): (Vec<_>, Vec<_>) = messages.into_iter().unzip();
 
-    let results = wait(world, join_all(messages.into_iter().map(|it| publisher.publish(it))));
+    let results = wait(harness, join_all(messages.into_iter().map(|it| publisher.publish(it))));
 
     assert_eq!(results.iter().map(kind).collect::<Vec<_>>(), kinds);
-    assert_eq!(first_copies(&world.messages("out")), [1, 2, 3, 4]);
+    assert_eq!(first_copies(&harness.messages("out")), [1, 2, 3, 4]);
     let text = |index: usize| results[index].clone().unwrap_err().to_string();
     assert_eq!(text(1), r#"the message for queue "nowhere" reached no queue"#);
     assert!(text(5).contains("no exchange 'missing'"), "{}", text(5));
-    let not_json = wait(world, publisher.publish(out(BTreeMap::from([((1, 2), 3)])))).unwrap_err();
+    let not_json =
+        wait(harness, publisher.publish(out(BTreeMap::from([((1, 2), 3)])))).unwrap_err();
     assert!(not_json.kind() == Unsendable && not_json.to_string().contains("key must be a string"));
 }
 
-fn a_handler_publishes_through_its_context_with_any_codec(world: &mut dyn World) {
+fn a_handler_publishes_through_its_context_with_any_codec(harness: &mut dyn Harness) {
     #[subscriber("q")]
     async fn pass_on(n: u32, cx: &Context) -> Result<(), PublishError> {
         cx.publisher().publish(out(&[n])).await?;
         cx.publisher().with_codec(Text).publish(out(format!("number {n}"))).await
     }
-    const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
-    start(world, Service::new(config(q())).subscribe(pass_on));
-    world.send(with_header(7, "traceparent", PARENT));
+    start(harness, Service::new(config(q())).subscribe(pass_on));
+    harness.send(with_header(7, "traceparent", TRACEPARENT));
 
-    assert_eq!(world.until_closed(1).counters.handled, 1);
-    let sent = world.messages("out");
+    assert_eq!(harness.until_closed(1).counters.handled, 1);
+    let sent = harness.messages("out");
     assert_eq!(sent.iter().map(|it| &it.body).collect::<Vec<_>>(), ["[7]", "number 7"]);
-    assert!(sent.iter().all(|it| header(it, "traceparent") == PARENT));
+    assert!(sent.iter().all(|it| header(it, "traceparent") == TRACEPARENT));
 }
 
-fn cuts_lose_no_message_and_keep_the_order_of_first_copies(world: &mut dyn World) {
-    let publisher = start(world, idle(config(q()).publish_window(16)));
+fn cuts_lose_no_message_and_keep_the_order_of_first_copies(harness: &mut dyn Harness) {
+    let publisher = start(harness, idle(config(q()).publish_window(16)));
     let mut confirmations = Vec::new();
     for n in 0..200 {
-        confirmations.push(wait(world, publisher.send(out(n))).unwrap());
+        confirmations.push(wait(harness, publisher.send(out(n))).unwrap());
         if n % 40 == 39 {
-            world.cut();
+            harness.cut();
         }
     }
-    assert_eq!(wait(world, join_all(confirmations)), vec![Ok(()); 200]);
-    assert_eq!(first_copies(&world.messages("out")), Vec::from_iter(0..200));
+    assert_eq!(wait(harness, join_all(confirmations)), vec![Ok(()); 200]);
+    assert_eq!(first_copies(&harness.messages("out")), Vec::from_iter(0..200));
 }
 
-fn a_message_waits_for_the_start_and_a_dropped_one_is_not_sent(world: &mut dyn World) {
+fn a_message_waits_for_the_start_and_a_dropped_one_is_not_sent(harness: &mut dyn Harness) {
     let service = idle(config(q()));
     let publisher = service.publisher();
     let mut early = pin!(publisher.publish(out(1)));
     assert_eq!(early.as_mut().now_or_never(), None);
     assert_eq!(publisher.publish(out(2)).now_or_never(), None);
 
-    start(world, service);
+    start(harness, service);
 
-    wait(world, early).unwrap();
-    wait(world, publisher.publish(out(3))).unwrap();
-    assert_eq!(numbers(&world.messages("out")), [1, 3]);
+    wait(harness, early).unwrap();
+    wait(harness, publisher.publish(out(3))).unwrap();
+    assert_eq!(numbers(&harness.messages("out")), [1, 3]);
 }
 
-fn a_shutdown_flushes_what_a_last_handler_sends_and_then_takes_no_more(world: &mut dyn World) {
+fn a_shutdown_flushes_what_a_last_handler_sends_and_then_takes_no_more(harness: &mut dyn Harness) {
     let service = Service::new(config(q()).publish_window(4));
     let (handle, held) = (service.handle(), service.publisher());
     let last = move |count: u32| {
@@ -224,21 +200,21 @@ fn a_shutdown_flushes_what_a_last_handler_sends_and_then_takes_no_more(world: &m
             Ok::<_, PublishError>(())
         }
     };
-    let publisher = start(world, service.subscribe(Subscriber::new("q", last)));
-    world.publish(30);
+    let publisher = start(harness, service.subscribe(Subscriber::new("q", last)));
+    harness.publish(30);
 
-    assert!(!world.until_ended().unwrap().missed_deadline);
-    assert_eq!(numbers(&world.messages("out")), Vec::from_iter(0..30));
-    assert_eq!(kind(&wait(world, publisher.send(out(0)))), Some(Closed));
+    assert!(!harness.until_ended().unwrap().missed_deadline);
+    assert_eq!(numbers(&harness.messages("out")), Vec::from_iter(0..30));
+    assert_eq!(kind(&wait(harness, publisher.send(out(0)))), Some(Closed));
 }
 
-fn a_user_cannot_close_the_publisher_under_a_services_handlers(world: &mut dyn World) {
+fn a_user_cannot_close_the_publisher_under_a_services_handlers(harness: &mut dyn Harness) {
     let service = Service::new(config(q())).subscribe(Subscriber::new("q", async |_: u8| ()));
     let publisher = service.publisher();
-    world.start(service);
+    harness.start(service);
 
-    assert_eq!(wait(world, publisher.close()).unwrap_err().kind(), Refused);
+    assert_eq!(wait(harness, publisher.close()).unwrap_err().kind(), Refused);
 
-    wait(world, publisher.publish(Publish::to_queue("q", 1))).unwrap();
-    assert_eq!(world.until_closed(1).counters.handled, 1);
+    wait(harness, publisher.publish(Publish::to_queue("q", 1))).unwrap();
+    assert_eq!(harness.until_closed(1).counters.handled, 1);
 }

@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use leveret::prelude::*;
 use leveret::{Message, Properties, PublishPolicy, Table, Value};
 
-use crate::world::*;
+use crate::harness::*;
 
-everywhere! {
+on_every_harness! {
     a_reply_has_native_properties_and_the_requests_correlation_id,
     the_attribute_makes_a_reply_of_a_plain_value_or_an_ok_one,
     a_fixed_address_wins_and_the_policy_decides_persistence,
@@ -19,16 +19,16 @@ fn request(body: impl ToString, kind: &str) -> Message {
     message(body, Properties { reply_to, correlation_id, kind, ..Properties::default() })
 }
 
-fn a_reply_has_native_properties_and_the_requests_correlation_id(world: &mut dyn World) {
+fn a_reply_has_native_properties_and_the_requests_correlation_id(harness: &mut dyn Harness) {
     #[subscriber("q")]
     async fn double(n: u32) -> Reply<u32> {
         Reply::new(2 * n).header("message-id", "m").header("reply-to", "me").header("unit", "kg")
     }
-    world.declare("asker");
-    world.start(Service::new(config(q())).subscribe(double));
-    world.send(request(21, ""));
+    harness.declare("asker");
+    harness.start(Service::new(config(q())).subscribe(double));
+    harness.send(request(21, ""));
 
-    let reply = world.until_holds("asker", 1).remove(0);
+    let reply = harness.until_queue_has("asker", 1).remove(0);
     assert_eq!(reply.body, "42");
     let expected = Properties {
         content_type: Some("application/json".into()),
@@ -42,7 +42,7 @@ fn a_reply_has_native_properties_and_the_requests_correlation_id(world: &mut dyn
     assert_eq!(reply.properties, expected);
 }
 
-fn the_attribute_makes_a_reply_of_a_plain_value_or_an_ok_one(world: &mut dyn World) {
+fn the_attribute_makes_a_reply_of_a_plain_value_or_an_ok_one(harness: &mut dyn Harness) {
     #[subscriber("q", type = "plain", reply)]
     async fn plain(n: u8) -> Vec<u8> {
         vec![n]
@@ -71,44 +71,44 @@ fn the_attribute_makes_a_reply_of_a_plain_value_or_an_ok_one(world: &mut dyn Wor
     async fn failed(_: u8) -> Option<Result<u8, String>> {
         Some(Err("an error is no reply".into()))
     }
-    world.declare("asker");
+    harness.declare("asker");
     let service = Service::new(config(q())).subscribe(plain).subscribe(ok);
     let service = service.subscribe(none).subscribe(some).subscribe(failed);
-    world.start(service.subscribe(wrapped).subscribe(silent));
+    harness.start(service.subscribe(wrapped).subscribe(silent));
     for (n, kind) in (1..).zip(["plain", "ok", "wrapped", "silent", "none", "some", "failed"]) {
-        world.send(request(n, kind));
+        harness.send(request(n, kind));
     }
-    assert_eq!(world.until_closed(8).counters.handled, 6);
-    let bodies: Vec<_> = world.messages("asker").into_iter().map(|reply| reply.body).collect();
+    assert_eq!(harness.until_closed(8).counters.handled, 6);
+    let bodies: Vec<_> = harness.messages("asker").into_iter().map(|reply| reply.body).collect();
     assert_eq!(bodies, ["[1]", "2", "3", "6"]);
 }
 
-fn a_fixed_address_wins_and_the_policy_decides_persistence(world: &mut dyn World) {
+fn a_fixed_address_wins_and_the_policy_decides_persistence(harness: &mut dyn Harness) {
     #[subscriber("q", reply = "fixed", policy = PublishPolicy::new().persistent(false).confirm(false))]
     async fn echo(n: u8) -> u8 {
         n
     }
-    world.declare("asker");
-    world.declare("fixed");
-    world.start(Service::new(config(q())).subscribe(echo));
-    (0..30).for_each(|n| world.send(request(n, "")));
+    harness.declare("asker");
+    harness.declare("fixed");
+    harness.start(Service::new(config(q())).subscribe(echo));
+    (0..30).for_each(|n| harness.send(request(n, "")));
 
-    assert_eq!(world.until_holds("fixed", 30)[0].properties.delivery_mode, None);
-    assert_eq!(world.until_closed(30).counters.replied, 30);
-    assert_eq!(world.messages("asker"), []);
+    assert_eq!(harness.until_queue_has("fixed", 30)[0].properties.delivery_mode, None);
+    assert_eq!(harness.until_closed(30).counters.replied, 30);
+    assert_eq!(harness.messages("asker"), []);
 }
 
-fn a_reply_that_nobody_waits_for_is_counted_and_acked(world: &mut dyn World) {
-    world.start(
+fn a_reply_that_nobody_waits_for_is_counted_and_acked(harness: &mut dyn Harness) {
+    harness.start(
         Service::new(config(q())).subscribe(Subscriber::new("q", async |n: u8| Reply::new(n))),
     );
-    world.send(request(1, ""));
-    world.publish(2);
-    let counters = world.until_closed(2).counters;
+    harness.send(request(1, ""));
+    harness.publish(2);
+    let counters = harness.until_closed(2).counters;
     assert_eq!((counters.handled, counters.undeliverable, counters.replied), (2, 2, 0));
 }
 
-fn a_reply_that_cannot_be_sent_dead_letters_its_request(world: &mut dyn World) {
+fn a_reply_that_cannot_be_sent_dead_letters_its_request(harness: &mut dyn Harness) {
     #[subscriber("q")]
     async fn reply(how: u8) -> Reply<BTreeMap<(u8, u8), u8>> {
         match how {
@@ -117,11 +117,11 @@ fn a_reply_that_cannot_be_sent_dead_letters_its_request(world: &mut dyn World) {
             _ => Reply::new(BTreeMap::new()).header("ratio", Value::F64(f64::NAN)),
         }
     }
-    world.declare("asker");
-    world.start(Service::new(config(q())).subscribe(reply));
-    (0..3).for_each(|how| world.send(request(how, "")));
+    harness.declare("asker");
+    harness.start(Service::new(config(q())).subscribe(reply));
+    (0..3).for_each(|how| harness.send(request(how, "")));
 
-    let dead = world.until_holds("q.dlq", 3);
+    let dead = harness.until_queue_has("q.dlq", 3);
     assert!(dead.iter().all(|letter| header(letter, "x-leveret-reason") == "reply_failed"));
     assert!(header(&dead[0], "x-leveret-error").contains("key must be a string"));
     assert!(header(&dead[1], "x-leveret-error").contains("do not fit in a frame"));

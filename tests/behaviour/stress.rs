@@ -8,33 +8,33 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use leveret::config::{Partition, Queue, Retry};
 use leveret::prelude::*;
 
-use crate::world::*;
+use crate::harness::*;
 
 const MESSAGES: usize = 4_000;
 const KEYS: usize = 16;
 const PERMITS: u8 = 8;
 
-struct Ledger {
+struct Observations {
     keyed: bool,
     running: AtomicUsize,
     busy_keys: [AtomicBool; KEYS],
     done: Vec<AtomicBool>,
-    breaches: Notes<String>,
+    violations: Recorded<String>,
 }
 
-struct Running<'a>(&'a Ledger, usize);
+struct Running<'a>(&'a Observations, usize);
 
-impl Ledger {
+impl Observations {
     fn enter(&self, id: usize) -> Running<'_> {
         if self.running.fetch_add(1, SeqCst) >= PERMITS.into() {
-            self.breaches.add(format!("{id} ran without a permit"));
+            self.violations.add(format!("{id} ran without a permit"));
         }
         if self.busy_keys[id % KEYS].swap(true, SeqCst) && self.keyed {
-            self.breaches.add(format!("{id} ran beside another with its key"));
+            self.violations.add(format!("{id} ran beside another with its key"));
         }
         if self.keyed && id.checked_sub(KEYS).is_some_and(|before| !self.done[before].load(SeqCst))
         {
-            self.breaches.add(format!("{id} overtook its key"));
+            self.violations.add(format!("{id} overtook its key"));
         }
         Running(self, id)
     }
@@ -50,10 +50,10 @@ impl Drop for Running<'_> {
 #[subscriber("q")]
 async fn race(
     id: usize,
-    ledger: State<Arc<Ledger>>,
+    observed: State<Arc<Observations>>,
     cx: &Context,
 ) -> Result<Option<Reply<usize>>, Outcome> {
-    let _running = ledger.enter(id);
+    let _running = observed.enter(id);
     match cx.random() % 50 {
         0 => return Err(Outcome::retry()),
         // About as long as the timeout, so that either may win.
@@ -61,47 +61,48 @@ async fn race(
         2..20 => smol::future::yield_now().await,
         _ => {}
     }
-    ledger.done[id].store(true, SeqCst);
+    observed.done[id].store(true, SeqCst);
     Ok(id.is_multiple_of(4).then(|| Reply::new(id)))
 }
 
-fn nothing_is_lost_or_overlaps(world: &mut dyn World, keyed: bool) {
+fn nothing_is_lost_or_overlaps(harness: &mut dyn Harness, keyed: bool) {
     let done = (0..MESSAGES).map(|_| AtomicBool::new(false)).collect();
     let (running, busy_keys) = Default::default();
-    let ledger = Arc::new(Ledger { keyed, running, busy_keys, done, breaches: Notes::new() });
+    let observed =
+        Arc::new(Observations { keyed, running, busy_keys, done, violations: Recorded::new() });
     let mut queue = Queue::new("q").concurrency(PERMITS).prefetch_count(64);
     queue = queue.retry(Retry::new().attempts(100).delays([millis(1)]));
     queue = queue.handler_timeout(millis(5)).recovery_grace(millis(1));
     if keyed {
         queue = queue.partition_by(Partition::header("key"));
     }
-    world.declare("asker");
-    world.start(Service::new(config(queue)).state(Arc::clone(&ledger)).subscribe(race));
+    harness.declare("asker");
+    harness.start(Service::new(config(queue)).state(Arc::clone(&observed)).subscribe(race));
 
     for id in 0..MESSAGES {
         let mut message = with_header(id, "key", (id % KEYS).to_string());
         message.properties.reply_to = Some("asker".into());
-        world.send(message);
+        harness.send(message);
     }
     let mut next_cut = 0;
-    world.until("every message done", |world| {
-        let q = world.q();
+    harness.until("every message done", |harness| {
+        let q = harness.q();
         assert_eq!(q.counters.received, q.counters.closed() + u64::from(q.deliveries.open()));
         if q.counters.handled > next_cut {
             next_cut = q.counters.handled + 200;
-            world.cut();
+            harness.cut();
         }
-        q.deliveries.open() == 0 && ledger.done.iter().all(|done| done.load(SeqCst))
+        q.deliveries.open() == 0 && observed.done.iter().all(|done| done.load(SeqCst))
     });
-    world.until("every reply", |world| {
-        let replies = world.messages("asker").into_iter().map(|reply| reply.body);
+    harness.until("every reply", |harness| {
+        let replies = harness.messages("asker").into_iter().map(|reply| reply.body);
         replies.collect::<std::collections::BTreeSet<_>>().len() == MESSAGES / 4
     });
 
-    assert!(world.q().generation > 1);
-    assert_eq!(ledger.breaches.all(), [""; 0]);
-    world.handle().shutdown();
-    assert!(!world.until_ended().unwrap().missed_deadline);
+    assert!(harness.q().generation > 1);
+    assert_eq!(observed.violations.all(), [""; 0]);
+    harness.handle().shutdown();
+    assert!(!harness.until_ended().unwrap().missed_deadline);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One channel, spoken to a step at a time.
+//! A blocking client with one channel.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -9,10 +9,10 @@ use leveret_core::message::{Delivery, Message};
 use leveret_core::port::{Answer, Channel, Connection, Event, Fault, Request};
 use leveret_core::{Confirm, FaultKind, PublishId, Settlement, Tag};
 
-use crate::bed::{Bed, message, text};
+use crate::fixture::{Fixture, message, text};
 
 pub(crate) struct Client<'a> {
-    bed: &'a Bed,
+    fixture: &'a Fixture,
     pub(crate) connection: Arc<dyn Connection>,
     pub(crate) channel: Box<dyn Channel>,
     /// Events that came while another kind was awaited.
@@ -20,9 +20,9 @@ pub(crate) struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub(crate) fn on(bed: &'a Bed, connection: Arc<dyn Connection>) -> Self {
-        let channel = bed.wait(connection.open_channel()).unwrap();
-        let mut client = Self { bed, connection, channel, unread: VecDeque::new() };
+    pub(crate) fn on(fixture: &'a Fixture, connection: Arc<dyn Connection>) -> Self {
+        let channel = fixture.wait(connection.open_channel()).unwrap();
+        let mut client = Self { fixture, connection, channel, unread: VecDeque::new() };
         client.ask(Request::Confirms);
         client
     }
@@ -31,7 +31,7 @@ impl<'a> Client<'a> {
     pub(crate) fn next<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Result<T, Fault> {
         for place in 0.. {
             if place == self.unread.len() {
-                self.unread.push_back(self.bed.wait(poll_fn(|cx| self.channel.poll_event(cx))));
+                self.unread.push_back(self.fixture.wait(poll_fn(|cx| self.channel.poll_event(cx))));
             }
             if let Some(picked) = pick(&self.unread[place]) {
                 self.unread.remove(place);
@@ -79,13 +79,13 @@ impl<'a> Client<'a> {
 
     #[track_caller]
     pub(crate) fn confirm(&mut self) -> (PublishId, Confirm) {
-        self.next(
-            |event| if let Event::Confirmed(id, fate) = *event { Some((id, fate)) } else { None },
-        )
+        self.next(|event| {
+            if let Event::Confirmed(id, outcome) = *event { Some((id, outcome)) } else { None }
+        })
         .unwrap()
     }
 
-    /// A mandatory publish, and its fate.
+    /// Publishes a mandatory message, and waits for its confirm.
     #[track_caller]
     pub(crate) fn publish(&mut self, message: Message) -> Confirm {
         self.channel.publish(PublishId(0), message, true);
@@ -142,7 +142,7 @@ impl<'a> Client<'a> {
     #[track_caller]
     pub(crate) fn take(&mut self, queue: &str) -> Delivery {
         let mut got = None;
-        self.bed.eventually(&format!("{queue} has a message"), || {
+        self.fixture.eventually(&format!("{queue} has a message"), || {
             got = self.get(queue);
             got.is_some()
         });
@@ -156,7 +156,7 @@ impl<'a> Client<'a> {
 
     #[track_caller]
     pub(crate) fn await_ready(&mut self, queue: &str, count: u32) {
-        self.bed.eventually(&format!("{queue} has {count} ready"), || {
+        self.fixture.eventually(&format!("{queue} has {count} ready"), || {
             let answer = self.ask(Request::CheckQueue { name: queue.into() });
             matches!(answer, Answer::Queue { ready, .. } if ready == count)
         });

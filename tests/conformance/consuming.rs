@@ -6,11 +6,11 @@ use leveret_core::message::Value;
 use leveret_core::port::{Event, Request};
 use leveret_core::{FaultKind, PublishId, Tag};
 
-use crate::bed::{Bed, KINDS, message, message_with, text};
+use crate::fixture::{Fixture, KINDS, message, message_with, text};
 
-fn each_channel_counts_its_tags_from_one(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let (mut first, mut second) = (bed.client(), bed.client());
+fn each_channel_counts_its_tags_from_one(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let (mut first, mut second) = (fixture.client(), fixture.client());
     first.fill(&queue, &["a", "b", "c"]);
 
     first.consume(&queue, 2);
@@ -18,9 +18,9 @@ fn each_channel_counts_its_tags_from_one(bed: &Bed) {
     assert_eq!(second.take(&queue).tag, Tag(1));
 }
 
-fn a_cumulative_ack_that_names_a_settled_tag_closes_the_channel(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let mut client = bed.client();
+fn a_cumulative_ack_that_names_a_settled_tag_closes_the_channel(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let mut client = fixture.client();
     client.fill(&queue, &["a", "b"]);
     client.consume(&queue, 10);
     client.bodies(2);
@@ -30,12 +30,12 @@ fn a_cumulative_ack_that_names_a_settled_tag_closes_the_channel(bed: &Bed) {
 
     client.expect_refusal(FaultKind::PreconditionFailed, "unknown delivery tag 2");
     assert!(client.connection.is_open());
-    assert_eq!(text(&bed.client().take(&queue).message), "a");
+    assert_eq!(text(&fixture.client().take(&queue).message), "a");
 }
 
-fn a_cumulative_ack_may_cross_a_settled_gap(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let mut client = bed.client();
+fn a_cumulative_ack_may_cross_a_settled_gap(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let mut client = fixture.client();
     client.fill(&queue, &["a", "b", "c", "d"]);
     client.consume(&queue, 10);
     client.bodies(4);
@@ -44,15 +44,15 @@ fn a_cumulative_ack_may_cross_a_settled_gap(bed: &Bed) {
     client.ack(3, true);
     client.close();
 
-    let mut other = bed.client();
+    let mut other = fixture.client();
     other.await_ready(&queue, 1);
     assert_eq!(other.drain(&queue), ["d"]);
 }
 
-fn a_cancel_requeues_nothing_but_a_close_does(bed: &Bed) {
+fn a_cancel_requeues_nothing_but_a_close_does(fixture: &Fixture) {
     for kind in KINDS {
-        let queue = bed.queue("q", kind, &[]);
-        let mut client = bed.client();
+        let queue = fixture.queue("q", kind, &[]);
+        let mut client = fixture.client();
         client.fill(&queue, &["a", "b", "c"]);
         client.consume(&queue, 2);
         client.bodies(2);
@@ -61,16 +61,16 @@ fn a_cancel_requeues_nothing_but_a_close_does(bed: &Bed) {
         assert_eq!(client.drain(&queue), ["c"]);
         client.close();
 
-        let mut other = bed.client();
+        let mut other = fixture.client();
         other.await_ready(&queue, 3);
         assert!(other.take(&queue).redelivered);
     }
 }
 
-fn a_shut_socket_gives_its_deliveries_back_in_order(bed: &Bed) {
+fn a_shut_socket_gives_its_deliveries_back_in_order(fixture: &Fixture) {
     for kind in KINDS {
-        let queue = bed.queue("q", kind, &[]);
-        let (mut client, mut other) = (bed.client(), bed.client());
+        let queue = fixture.queue("q", kind, &[]);
+        let (mut client, mut other) = (fixture.client(), fixture.client());
         client.fill(&queue, &["a", "b", "c"]);
         client.consume(&queue, 2);
         client.bodies(2);
@@ -84,15 +84,15 @@ fn a_shut_socket_gives_its_deliveries_back_in_order(bed: &Bed) {
     }
 }
 
-fn a_requeued_message_goes_first_unless_a_quorum_queue_has_no_delivery_limit(bed: &Bed) {
+fn a_requeued_message_goes_first_unless_a_quorum_queue_has_no_delivery_limit(fixture: &Fixture) {
     let (head, tail) = (["a", "b"], ["b", "a"]);
     let limited = [("x-delivery-limit", 5.into())];
     for (queue, order) in [
-        (bed.queue("q", "classic", &[]), head),
-        (bed.queue("q", "quorum", &[]), bed.by_version(head, tail)),
-        (bed.queue("limited", "quorum", &limited), head),
+        (fixture.queue("q", "classic", &[]), head),
+        (fixture.queue("q", "quorum", &[]), fixture.by_version(head, tail)),
+        (fixture.queue("limited", "quorum", &limited), head),
     ] {
-        let mut client = bed.client();
+        let mut client = fixture.client();
         client.fill(&queue, &["a", "b"]);
         let first = client.take(&queue);
 
@@ -103,13 +103,13 @@ fn a_requeued_message_goes_first_unless_a_quorum_queue_has_no_delivery_limit(bed
     }
 }
 
-fn a_classic_queue_restores_the_first_order_and_a_quorum_queue_does_not(bed: &Bed) {
+fn a_classic_queue_restores_the_first_order_and_a_quorum_queue_does_not(fixture: &Fixture) {
     let limited = [("x-delivery-limit", 5.into())];
     for (queue, order) in [
-        (bed.queue("q", "classic", &[]), ["a", "b", "c"]),
-        (bed.queue("q", "quorum", &limited), ["b", "a", "c"]),
+        (fixture.queue("q", "classic", &[]), ["a", "b", "c"]),
+        (fixture.queue("q", "quorum", &limited), ["b", "a", "c"]),
     ] {
-        let mut client = bed.client();
+        let mut client = fixture.client();
         client.fill(&queue, &["a", "b", "c"]);
         let (a, b) = (client.take(&queue), client.take(&queue));
 
@@ -122,17 +122,17 @@ fn a_classic_queue_restores_the_first_order_and_a_quorum_queue_does_not(bed: &Be
     }
 }
 
-fn a_quorum_queue_puts_a_narrower_windows_returns_behind_the_wider_ones(bed: &Bed) {
+fn a_quorum_queue_puts_a_narrower_windows_returns_behind_the_wider_ones(fixture: &Fixture) {
     let limited = [("x-delivery-limit", 5.into())];
     for (queue, order) in [
-        (bed.queue("q", "classic", &[]), ["a", "b", "c", "d"]),
-        (bed.queue("q", "quorum", &limited), ["b", "c", "a", "d"]),
+        (fixture.queue("q", "classic", &[]), ["a", "b", "c", "d"]),
+        (fixture.queue("q", "quorum", &limited), ["b", "c", "a", "d"]),
     ] {
-        let mut other = bed.client();
+        let mut other = fixture.client();
         other.fill(&queue, &["a", "b", "c", "d"]);
 
         for prefetch_count in [3, 1] {
-            let mut client = bed.client();
+            let mut client = fixture.client();
             client.consume(&queue, prefetch_count);
             client.bodies(prefetch_count.into());
             client.connection.abort();
@@ -143,10 +143,10 @@ fn a_quorum_queue_puts_a_narrower_windows_returns_behind_the_wider_ones(bed: &Be
     }
 }
 
-fn only_a_quorum_queue_counts_redeliveries_in_a_header(bed: &Bed) {
+fn only_a_quorum_queue_counts_redeliveries_in_a_header(fixture: &Fixture) {
     for (kind, counts) in [("classic", [None; 3]), ("quorum", [None, Some(1), Some(2)])] {
-        let queue = bed.queue("q", kind, &[]);
-        let mut client = bed.client();
+        let queue = fixture.queue("q", kind, &[]);
+        let mut client = fixture.client();
         client.fill(&queue, &["a"]);
         client.consume(&queue, 1);
 
@@ -161,9 +161,9 @@ fn only_a_quorum_queue_counts_redeliveries_in_a_header(bed: &Bed) {
     }
 }
 
-fn a_quorum_queue_honours_a_prefetch_of_4096(bed: &Bed) {
-    let queue = bed.queue("q", "quorum", &[]);
-    let mut client = bed.client();
+fn a_quorum_queue_honours_a_prefetch_of_4096(fixture: &Fixture) {
+    let queue = fixture.queue("q", "quorum", &[]);
+    let mut client = fixture.client();
     (0..4100).for_each(|n| client.channel.publish(PublishId(n), message(&queue, "m"), false));
     (0..4100).for_each(|_| _ = client.confirm());
 
@@ -173,9 +173,9 @@ fn a_quorum_queue_honours_a_prefetch_of_4096(bed: &Bed) {
     client.await_ready(&queue, 4);
 }
 
-fn qos_waits_for_the_next_consumer_which_gets_a_window_of_its_own(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let mut client = bed.client();
+fn qos_waits_for_the_next_consumer_which_gets_a_window_of_its_own(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let mut client = fixture.client();
     client.fill(&queue, &["a", "b", "c", "d", "e", "f", "g"]);
     client.consume(&queue, 2);
     client.bodies(2);
@@ -192,10 +192,10 @@ fn qos_waits_for_the_next_consumer_which_gets_a_window_of_its_own(bed: &Bed) {
     client.await_ready(&queue, 1);
 }
 
-fn competing_consumers_take_turns(bed: &Bed) {
+fn competing_consumers_take_turns(fixture: &Fixture) {
     for kind in KINDS {
-        let queue = bed.queue("q", kind, &[]);
-        let (mut first, mut second) = (bed.client(), bed.client());
+        let queue = fixture.queue("q", kind, &[]);
+        let (mut first, mut second) = (fixture.client(), fixture.client());
         first.consume(&queue, 10);
         second.consume(&queue, 10);
 
@@ -205,10 +205,10 @@ fn competing_consumers_take_turns(bed: &Bed) {
     }
 }
 
-fn a_standby_starts_where_the_single_active_consumer_stopped(bed: &Bed) {
+fn a_standby_starts_where_the_single_active_consumer_stopped(fixture: &Fixture) {
     for kind in KINDS {
-        let queue = bed.queue("q", kind, &[("x-single-active-consumer", true.into())]);
-        let (mut active, mut standby) = (bed.client(), bed.client());
+        let queue = fixture.queue("q", kind, &[("x-single-active-consumer", true.into())]);
+        let (mut active, mut standby) = (fixture.client(), fixture.client());
         active.consume(&queue, 2);
         standby.consume(&queue, 10);
         active.fill(&queue, &["a", "b", "c", "d"]);
@@ -222,10 +222,10 @@ fn a_standby_starts_where_the_single_active_consumer_stopped(bed: &Bed) {
     }
 }
 
-fn a_standby_overtakes_a_single_active_consumer_that_only_cancels(bed: &Bed) {
+fn a_standby_overtakes_a_single_active_consumer_that_only_cancels(fixture: &Fixture) {
     for kind in KINDS {
-        let queue = bed.queue("q", kind, &[("x-single-active-consumer", true.into())]);
-        let (mut active, mut standby) = (bed.client(), bed.client());
+        let queue = fixture.queue("q", kind, &[("x-single-active-consumer", true.into())]);
+        let (mut active, mut standby) = (fixture.client(), fixture.client());
         active.consume(&queue, 1);
         standby.consume(&queue, 10);
         active.fill(&queue, &["a", "b"]);
@@ -234,8 +234,8 @@ fn a_standby_overtakes_a_single_active_consumer_that_only_cancels(bed: &Bed) {
         active.ask(Request::Cancel);
 
         // On 3.10 a classic queue keeps what waits until the old channel closes.
-        if bed.by_version(false, kind == "classic") {
-            bed.site.pass(Duration::from_millis(200));
+        if fixture.by_version(false, kind == "classic") {
+            fixture.backend.sleep(Duration::from_millis(200));
             active.await_ready(&queue, 1);
             active.ack(1, false);
             active.close();
@@ -244,13 +244,13 @@ fn a_standby_overtakes_a_single_active_consumer_that_only_cancels(bed: &Bed) {
     }
 }
 
-fn priorities_are_levels_in_a_classic_queue_and_a_ratio_in_a_quorum_queue(bed: &Bed) {
-    let ratio = bed.by_version("5 9 0 7 8 1", "0 1 5 9 7 8");
+fn priorities_are_levels_in_a_classic_queue_and_a_ratio_in_a_quorum_queue(fixture: &Fixture) {
+    let ratio = fixture.by_version("5 9 0 7 8 1", "0 1 5 9 7 8");
     for (queue, order) in [
-        (bed.queue("q", "classic", &[("x-max-priority", 7.into())]), "9 7 8 5 1 0"),
-        (bed.queue("q", "quorum", &[]), ratio),
+        (fixture.queue("q", "classic", &[("x-max-priority", 7.into())]), "9 7 8 5 1 0"),
+        (fixture.queue("q", "quorum", &[]), ratio),
     ] {
-        let mut client = bed.client();
+        let mut client = fixture.client();
         for rank in [0, 1, 5, 9, 7, 8] {
             let body = rank.to_string();
             client.put(message_with(&queue, &body, |m| m.properties.priority = Some(rank)));
@@ -260,15 +260,15 @@ fn priorities_are_levels_in_a_classic_queue_and_a_ratio_in_a_quorum_queue(bed: &
     }
 }
 
-fn deleting_a_queue_cancels_its_consumer_and_leaves_the_channel_open(bed: &Bed) {
+fn deleting_a_queue_cancels_its_consumer_and_leaves_the_channel_open(fixture: &Fixture) {
     for kind in KINDS {
-        let queue = bed.queue("q", kind, &[]);
-        let mut client = bed.client();
+        let queue = fixture.queue("q", kind, &[]);
+        let mut client = fixture.client();
         client.fill(&queue, &["a"]);
         client.consume(&queue, 1);
         client.delivery();
 
-        bed.client().ask(Request::DeleteQueue { name: queue });
+        fixture.client().ask(Request::DeleteQueue { name: queue });
 
         client.expect(&Event::Cancelled);
         client.ack(1, false);

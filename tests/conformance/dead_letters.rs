@@ -1,12 +1,12 @@
-//! What becomes of a message that its queue gives up.
+//! Dead-lettering: its headers, its loops, and when it loses a message.
 
 use std::time::Duration;
 
 use leveret_core::Confirm;
 use leveret_core::message::{Message, Table, Value};
 
-use crate::bed::{Bed, DEAD_LETTER_RETRY, KINDS, message, message_with, table, text};
 use crate::client::Client;
+use crate::fixture::{DEAD_LETTER_RETRY, Fixture, KINDS, message, message_with, table, text};
 
 fn deaths(letter: &Message) -> Vec<Table> {
     let Value::Array(history) = &letter.properties.headers["x-death"] else { panic!("{letter:?}") };
@@ -24,18 +24,22 @@ fn bucket_arguments(overflow: &str) -> [(&'static str, Value); 3] {
 }
 
 /// Lets "retry" expire into a full queue, makes room, and gives the next message that comes.
-fn expire_into_a_full_queue(bed: &Bed, kind: &str, arguments: &[(&str, Value)]) -> Option<String> {
+fn expire_into_a_full_queue(
+    fixture: &Fixture,
+    kind: &str,
+    arguments: &[(&str, Value)],
+) -> Option<String> {
     let full = [("x-max-length", 1.into()), ("x-overflow", "reject-publish".into())];
-    let main = bed.queue("main", "classic", &full);
-    let bucket = bed.queue_into(&main, kind, arguments);
-    let mut client = bed.client();
+    let main = fixture.queue("main", "classic", &full);
+    let bucket = fixture.queue_into(&main, kind, arguments);
+    let mut client = fixture.client();
     client.fill(&main, &["first"]);
     client.fill(&bucket, &["retry"]);
     client.await_ready(&bucket, 0);
-    bed.site.pass(Duration::from_secs(1));
+    fixture.backend.sleep(Duration::from_secs(1));
 
     assert_eq!(text(&client.take(&main).message), "first");
-    bed.site.pass(2 * DEAD_LETTER_RETRY);
+    fixture.backend.sleep(2 * DEAD_LETTER_RETRY);
     client.get(&main).map(|delivery| text(&delivery.message))
 }
 
@@ -44,11 +48,11 @@ fn reject_next(client: &mut Client<'_>, queue: &str) {
     client.reject(delivery.tag, false);
 }
 
-fn a_dead_letter_tells_where_it_died_and_loses_its_expiration(bed: &Bed) {
+fn a_dead_letter_tells_where_it_died_and_loses_its_expiration(fixture: &Fixture) {
     for kind in KINDS {
-        let dead = bed.queue(kind, "classic", &[]);
-        let queue = bed.queue_into(&dead, kind, &[]);
-        let mut client = bed.client();
+        let dead = fixture.queue(kind, "classic", &[]);
+        let queue = fixture.queue_into(&dead, kind, &[]);
+        let mut client = fixture.client();
         client.put(message_with(&queue, "a", |m| m.properties.expiration = Some("600000".into())));
 
         reject_next(&mut client, &queue);
@@ -69,16 +73,19 @@ fn a_dead_letter_tells_where_it_died_and_loses_its_expiration(bed: &Bed) {
         );
         let headers = &letter.properties.headers;
         assert_eq!(headers["x-first-death-queue"], queue.as_str().into());
-        assert_eq!(headers.contains_key("x-last-death-queue"), bed.by_version(true, false));
+        assert_eq!(headers.contains_key("x-last-death-queue"), fixture.by_version(true, false));
         assert_eq!((letter.routing_key, letter.properties.expiration), (dead, None));
     }
 }
 
-fn a_loop_with_a_reject_in_it_goes_on_and_is_counted(bed: &Bed) {
-    let bucket =
-        bed.queue_into(&bed.name("source1.classic"), "classic", &[("x-message-ttl", 1.into())]);
-    let main = bed.queue_into(&bucket, "classic", &[]);
-    let mut client = bed.client();
+fn a_loop_with_a_reject_in_it_goes_on_and_is_counted(fixture: &Fixture) {
+    let bucket = fixture.queue_into(
+        &fixture.name("source1.classic"),
+        "classic",
+        &[("x-message-ttl", 1.into())],
+    );
+    let main = fixture.queue_into(&bucket, "classic", &[]);
+    let mut client = fixture.client();
     client.fill(&main, &["a"]);
 
     reject_next(&mut client, &main);
@@ -90,19 +97,22 @@ fn a_loop_with_a_reject_in_it_goes_on_and_is_counted(bed: &Bed) {
     assert_eq!(counts, [(Some("expired"), Some(2)), (Some("rejected"), Some(2))]);
 }
 
-fn a_loop_with_no_reject_in_it_drops_the_message(bed: &Bed) {
-    let queue =
-        bed.queue_into(&bed.name("source0.classic"), "classic", &[("x-max-length", 1.into())]);
-    let mut client = bed.client();
+fn a_loop_with_no_reject_in_it_drops_the_message(fixture: &Fixture) {
+    let queue = fixture.queue_into(
+        &fixture.name("source0.classic"),
+        "classic",
+        &[("x-max-length", 1.into())],
+    );
+    let mut client = fixture.client();
 
     client.fill(&queue, &["a", "b"]);
 
     assert_eq!(client.drain(&queue), ["b"]);
 }
 
-fn a_republished_history_that_names_the_target_counts_only_on_3_10(bed: &Bed) {
-    let main = bed.queue("main", "classic", &[]);
-    let bucket = bed.queue_into(&main, "classic", &[("x-message-ttl", 1.into())]);
+fn a_republished_history_that_names_the_target_counts_only_on_3_10(fixture: &Fixture) {
+    let main = fixture.queue("main", "classic", &[]);
+    let bucket = fixture.queue_into(&main, "classic", &[("x-message-ttl", 1.into())]);
     let death = table(&[
         ("count", Value::I64(1)),
         ("exchange", "".into()),
@@ -112,71 +122,72 @@ fn a_republished_history_that_names_the_target_counts_only_on_3_10(bed: &Bed) {
         ("time", Value::Timestamp(1)),
     ]);
     let history = table(&[("x-death", vec![death.into()].into())]);
-    let mut client = bed.client();
+    let mut client = fixture.client();
 
     client.put(message_with(&bucket, "with history", |m| m.properties.headers = history));
     client.fill(&bucket, &["without"]);
 
-    assert_eq!(text(&client.take(&main).message), bed.by_version("with history", "without"));
+    assert_eq!(text(&client.take(&main).message), fixture.by_version("with history", "without"));
 }
 
-fn a_classic_queue_loses_what_expires_into_a_full_queue(bed: &Bed) {
-    assert_eq!(expire_into_a_full_queue(bed, "classic", &[("x-message-ttl", 10.into())]), None);
+fn a_classic_queue_loses_what_expires_into_a_full_queue(fixture: &Fixture) {
+    assert_eq!(expire_into_a_full_queue(fixture, "classic", &[("x-message-ttl", 10.into())]), None);
 }
 
-fn at_least_once_is_silently_off_without_reject_publish(bed: &Bed) {
-    assert_eq!(expire_into_a_full_queue(bed, "quorum", &bucket_arguments("drop-head")), None);
+fn at_least_once_is_silently_off_without_reject_publish(fixture: &Fixture) {
+    assert_eq!(expire_into_a_full_queue(fixture, "quorum", &bucket_arguments("drop-head")), None);
 }
 
-fn at_least_once_keeps_what_expires_into_a_full_queue(bed: &Bed) {
-    let late = expire_into_a_full_queue(bed, "quorum", &bucket_arguments("reject-publish"));
-    let late = late.unwrap_or_else(|| text(&bed.client().take(&bed.name("main.classic")).message));
+fn at_least_once_keeps_what_expires_into_a_full_queue(fixture: &Fixture) {
+    let late = expire_into_a_full_queue(fixture, "quorum", &bucket_arguments("reject-publish"));
+    let late =
+        late.unwrap_or_else(|| text(&fixture.client().take(&fixture.name("main.classic")).message));
     assert_eq!(late, "retry");
 }
 
-fn at_least_once_waits_for_a_missing_queue_and_counts_what_it_holds(bed: &Bed) {
+fn at_least_once_waits_for_a_missing_queue_and_counts_what_it_holds(fixture: &Fixture) {
     let arguments =
         [&bucket_arguments("reject-publish")[..], &[("x-max-length", 1.into())]].concat();
-    let bucket = bed.queue_into(&bed.name("main.classic"), "quorum", &arguments);
-    let mut client = bed.client();
+    let bucket = fixture.queue_into(&fixture.name("main.classic"), "quorum", &arguments);
+    let mut client = fixture.client();
     client.fill(&bucket, &["a", "b"]);
     client.await_ready(&bucket, 0);
     assert_eq!(client.publish(message(&bucket, "c")), Confirm::Nacked);
 
-    let main = bed.queue("main", "classic", &[]);
+    let main = fixture.queue("main", "classic", &[]);
 
     client.await_ready(&main, 2);
 }
 
-fn a_missing_dead_letter_exchange_drops_in_silence(bed: &Bed) {
-    let arguments = [("x-dead-letter-exchange", bed.name("missing").into())];
-    let queue = bed.queue("q", "classic", &arguments);
-    let mut client = bed.client();
+fn a_missing_dead_letter_exchange_drops_in_silence(fixture: &Fixture) {
+    let arguments = [("x-dead-letter-exchange", fixture.name("missing").into())];
+    let queue = fixture.queue("q", "classic", &arguments);
+    let mut client = fixture.client();
     client.fill(&queue, &["a"]);
 
     reject_next(&mut client, &queue);
     client.close();
 
-    assert_eq!(bed.client().get(&queue), None);
+    assert_eq!(fixture.client().get(&queue), None);
 }
 
-fn dead_lettering_grows_the_header_frame(bed: &Bed) {
-    let dead = bed.queue("dead", "classic", &[]);
-    let queue = bed.queue_into(&dead, "classic", &[]);
-    let mut client = bed.client();
+fn dead_lettering_grows_the_header_frame(fixture: &Fixture) {
+    let dead = fixture.queue("dead", "classic", &[]);
+    let queue = fixture.queue_into(&dead, "classic", &[]);
+    let mut client = fixture.client();
     let sent = message_with(&queue, "a", |m| m.properties.headers = table(&[("k", "v".into())]));
     client.put(sent.clone());
 
     reject_next(&mut client, &queue);
 
     let grown = client.take(&dead).message.properties.frame_bytes() - sent.properties.frame_bytes();
-    assert_eq!(grown, bed.by_version(286 + 4 * queue.len(), 202 + 3 * queue.len()));
+    assert_eq!(grown, fixture.by_version(286 + 4 * queue.len(), 202 + 3 * queue.len()));
 }
 
-fn a_header_frame_that_grows_past_frame_max_is_still_kept(bed: &Bed) {
-    let dead = bed.queue("dead", "classic", &[]);
-    let queue = bed.queue_into(&dead, "classic", &[("x-message-ttl", 1.into())]);
-    let mut client = bed.client();
+fn a_header_frame_that_grows_past_frame_max_is_still_kept(fixture: &Fixture) {
+    let dead = fixture.queue("dead", "classic", &[]);
+    let queue = fixture.queue_into(&dead, "classic", &[("x-message-ttl", 1.into())]);
+    let mut client = fixture.client();
     let filler = "x".repeat(client.connection.frame_max() - 64);
 
     client

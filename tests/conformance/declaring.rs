@@ -1,10 +1,10 @@
-//! Declarations, and the words that they are refused in.
+//! Declarations, and the errors that refuse them.
 
 use leveret_core::FaultKind::{self, AccessRefused, NotFound, PreconditionFailed};
 use leveret_core::message::Value;
 use leveret_core::port::{Answer, Request};
 
-use crate::bed::{Bed, table};
+use crate::fixture::{Fixture, table};
 
 fn declare(name: &str, arguments: &[(&str, Value)]) -> Request {
     Request::DeclareQueue { name: name.into(), arguments: table(arguments) }
@@ -15,14 +15,14 @@ fn exchange(name: &str, kind: &str) -> Request {
 }
 
 #[track_caller]
-fn assert_refused(bed: &Bed, request: Request, kind: FaultKind, words: &str) {
-    let mut client = bed.client();
+fn assert_refused(fixture: &Fixture, request: Request, kind: FaultKind, words: &str) {
+    let mut client = fixture.client();
     assert!(client.try_ask(request).is_err(), "it was not refused with {words:?}");
     client.expect_refusal(kind, words);
 }
 
-fn a_redeclaration_with_other_arguments_names_the_argument_and_both_values(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[("x-max-length", Value::I64(2))]);
+fn a_redeclaration_with_other_arguments_names_the_argument_and_both_values(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[("x-max-length", Value::I64(2))]);
     let (classic, same) = (("x-queue-type", "classic".into()), ("x-max-length", 2.into()));
     for (arguments, key, values) in [
         (vec![("x-max-length", 3.into())], "x-max-length", "'3' but current is '2'"),
@@ -38,13 +38,13 @@ fn a_redeclaration_with_other_arguments_names_the_argument_and_both_values(bed: 
              received {values}"
         );
         let request = declare(&queue, &[arguments, vec![classic.clone()]].concat());
-        assert_refused(bed, request, PreconditionFailed, &words);
+        assert_refused(fixture, request, PreconditionFailed, &words);
     }
 }
 
-fn a_redeclaration_may_change_integer_widths_and_unknown_arguments(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[("x-max-length", Value::I64(2))]);
-    let mut client = bed.client();
+fn a_redeclaration_may_change_integer_widths_and_unknown_arguments(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[("x-max-length", Value::I64(2))]);
+    let mut client = fixture.client();
     client.fill(&queue, &["a"]);
     let arguments =
         [("x-queue-type", "classic".into()), ("x-max-length", Value::I16(2)), ("x-own", 1.into())];
@@ -52,32 +52,42 @@ fn a_redeclaration_may_change_integer_widths_and_unknown_arguments(bed: &Bed) {
     assert_eq!(client.ask(declare(&queue, &arguments)), Answer::Queue { ready: 1, consumers: 0 });
 }
 
-fn a_queue_cannot_change_its_type(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
+fn a_queue_cannot_change_its_type(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
     let request = declare(&queue, &[("x-queue-type", "quorum".into())]);
-    assert_refused(bed, request, PreconditionFailed, "received 'quorum' but current is 'classic'");
+    assert_refused(
+        fixture,
+        request,
+        PreconditionFailed,
+        "received 'quorum' but current is 'classic'",
+    );
 }
 
-fn a_missing_queue_type_means_classic(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    bed.client().ask(declare(&queue, &[]));
+fn a_missing_queue_type_means_classic(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    fixture.client().ask(declare(&queue, &[]));
 
-    let words = bed
+    let words = fixture
         .by_version("'classic' but current is 'quorum'", "none but current is the value 'quorum'");
-    assert_refused(bed, declare(&bed.queue("q", "quorum", &[]), &[]), PreconditionFailed, words);
+    assert_refused(
+        fixture,
+        declare(&fixture.queue("q", "quorum", &[]), &[]),
+        PreconditionFailed,
+        words,
+    );
 }
 
-fn a_quorum_queue_cannot_change_its_delivery_limit_or_strategy(bed: &Bed) {
-    let queue = bed.queue("q", "quorum", &[]);
+fn a_quorum_queue_cannot_change_its_delivery_limit_or_strategy(fixture: &Fixture) {
+    let queue = fixture.queue("q", "quorum", &[]);
     for (key, value) in
         [("x-dead-letter-strategy", "at-least-once".into()), ("x-delivery-limit", 3.into())]
     {
         let request = declare(&queue, &[("x-queue-type", "quorum".into()), (key, value)]);
-        assert_refused(bed, request, PreconditionFailed, &format!("inequivalent arg '{key}'"));
+        assert_refused(fixture, request, PreconditionFailed, &format!("inequivalent arg '{key}'"));
     }
 }
 
-fn an_argument_that_makes_no_sense_is_refused_by_name(bed: &Bed) {
+fn an_argument_that_makes_no_sense_is_refused_by_name(fixture: &Fixture) {
     for (kind, key, value) in [
         ("quorum", "x-max-priority", Value::I32(5)),
         ("classic", "x-dead-letter-strategy", "at-least-once".into()),
@@ -87,28 +97,38 @@ fn an_argument_that_makes_no_sense_is_refused_by_name(bed: &Bed) {
         ("classic", "x-overflow", "spill".into()),
         ("classic", "x-dead-letter-routing-key", "with no exchange".into()),
     ] {
-        let request = declare(&bed.name(key), &[("x-queue-type", kind.into()), (key, value)]);
-        assert_refused(bed, request, PreconditionFailed, &format!("invalid arg '{key}' for queue"));
+        let request = declare(&fixture.name(key), &[("x-queue-type", kind.into()), (key, value)]);
+        assert_refused(
+            fixture,
+            request,
+            PreconditionFailed,
+            &format!("invalid arg '{key}' for queue"),
+        );
     }
 }
 
-fn an_exchange_cannot_change_its_type(bed: &Bed) {
-    let name = bed.name("x");
-    bed.client().ask(exchange(&name, "topic"));
+fn an_exchange_cannot_change_its_type(fixture: &Fixture) {
+    let name = fixture.name("x");
+    fixture.client().ask(exchange(&name, "topic"));
     let words = format!(
         "inequivalent arg 'type' for exchange '{name}' in vhost '/': \
          received 'fanout' but current is 'topic'"
     );
-    assert_refused(bed, exchange(&name, "fanout"), PreconditionFailed, &words);
+    assert_refused(fixture, exchange(&name, "fanout"), PreconditionFailed, &words);
 }
 
-fn an_unknown_exchange_type_ends_the_channel_or_the_connection(bed: &Bed) {
-    let kind = bed.by_version(PreconditionFailed, FaultKind::Disconnected);
-    assert_refused(bed, exchange(&bed.name("x"), "x-none"), kind, "unknown exchange type 'x-none'");
+fn an_unknown_exchange_type_ends_the_channel_or_the_connection(fixture: &Fixture) {
+    let kind = fixture.by_version(PreconditionFailed, FaultKind::Disconnected);
+    assert_refused(
+        fixture,
+        exchange(&fixture.name("x"), "x-none"),
+        kind,
+        "unknown exchange type 'x-none'",
+    );
 }
 
-fn what_is_missing_is_not_found(bed: &Bed) {
-    let (queue, missing) = (bed.queue("q", "classic", &[]), || bed.name("missing"));
+fn what_is_missing_is_not_found(fixture: &Fixture) {
+    let (queue, missing) = (fixture.queue("q", "classic", &[]), || fixture.name("missing"));
     let bind =
         |queue, exchange| Request::Bind { queue, exchange, key: "k".into(), arguments: table(&[]) };
     for (request, what) in [
@@ -120,16 +140,21 @@ fn what_is_missing_is_not_found(bed: &Bed) {
         (bind(queue, missing()), "exchange"),
     ] {
         let words = format!("NOT_FOUND - no {what} '{}' in vhost '/'", missing());
-        assert_refused(bed, request, NotFound, &words);
+        assert_refused(fixture, request, NotFound, &words);
     }
-    assert_eq!(bed.client().ask(Request::DeleteQueue { name: missing() }), Answer::Done);
+    assert_eq!(fixture.client().ask(Request::DeleteQueue { name: missing() }), Answer::Done);
 }
 
-fn the_brokers_own_names_are_reserved(bed: &Bed) {
-    assert_refused(bed, declare("amq.mine", &[]), AccessRefused, "reserved prefix 'amq.*'");
-    assert_refused(bed, exchange("amq.mine", "topic"), AccessRefused, "reserved prefix 'amq.*'");
+fn the_brokers_own_names_are_reserved(fixture: &Fixture) {
+    assert_refused(fixture, declare("amq.mine", &[]), AccessRefused, "reserved prefix 'amq.*'");
     assert_refused(
-        bed,
+        fixture,
+        exchange("amq.mine", "topic"),
+        AccessRefused,
+        "reserved prefix 'amq.*'",
+    );
+    assert_refused(
+        fixture,
         exchange("", "direct"),
         AccessRefused,
         "not permitted on the default exchange",

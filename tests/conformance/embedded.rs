@@ -1,32 +1,27 @@
 //! The model on a real clock.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::time::Duration;
 
-use leveret_core::port::{Answer, Channel, ConnectOptions, Event, Request, Transport};
-use leveret_core::{FaultKind, Settlement, Tag};
-use leveret_sim::Embedded;
+use leveret_core::FaultKind;
+use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Transport};
+use leveret_sim::{Embedded, Version};
 use leveret_smol::Smol;
 use leveret_testkit::{eventually, in_time};
 
-use crate::bed::{table, text};
+use crate::fixture::{Backend, Fixture, table};
+
+impl Backend for Embedded {
+    fn connect(&self, options: ConnectOptions) -> BoxFuture<Result<Arc<dyn Connection>, Fault>> {
+        Transport::connect(self, options)
+    }
+}
 
 fn broker() -> Embedded {
     Embedded::new(Arc::new(Smol::new().unwrap()))
 }
 
-fn next(channel: &mut Box<dyn Channel>) -> Event {
-    in_time("an event", poll_fn(|cx| channel.poll_event(cx)))
-}
-
-fn consumer(broker: &Embedded, queue: &str) -> Box<dyn Channel> {
-    let options = ConnectOptions::new(None, Duration::from_secs(30), "test");
-    let connection = in_time("a connection", broker.connect(options)).unwrap();
-    let mut channel = in_time("a channel", connection.open_channel()).unwrap();
-    channel.request(Request::Consume { queue: queue.into(), no_ack: false });
-    assert_eq!(next(&mut channel), Event::Answered(Answer::Done));
-    channel
+fn fixture(broker: &Embedded) -> Fixture {
+    Fixture::new(broker.clone(), Version::V4_2, "embedded".into())
 }
 
 #[test]
@@ -51,13 +46,15 @@ fn a_message_expires_on_the_real_clock_with_no_call_to_prompt_it() {
         ];
         broker.declare_queue(bucket, table(&arguments)).unwrap();
     }
-    let mut channel = consumer(&broker, "main");
+    let fixture = fixture(&broker);
+    let mut client = fixture.client();
+    client.consume("main", 0);
 
     broker.publish("slow", "later").unwrap();
     broker.publish("quick", "soon").unwrap();
 
-    assert!(matches!(next(&mut channel), Event::Delivered(got) if text(&got.message) == "soon"));
-    channel.settle(Settlement::Ack { tag: Tag(1), multiple: false });
+    assert_eq!(client.bodies(1), ["soon"]);
+    client.ack(1, false);
     in_time("the ack", broker.until_empty("main"));
 }
 
@@ -66,12 +63,15 @@ fn cutting_the_connections_puts_deliveries_back() {
     let broker = broker();
     broker.declare_queue("q", table(&[])).unwrap();
     broker.publish("q", "a").unwrap();
-    let mut channel = consumer(&broker, "q");
-    assert!(matches!(next(&mut channel), Event::Delivered(_)));
+    let fixture = fixture(&broker);
+    let mut client = fixture.client();
+    client.consume("q", 0);
+    assert_eq!(client.bodies(1), ["a"]);
 
     broker.cut_connections();
 
-    assert!(matches!(next(&mut channel), Event::Closed(f) if f.kind() == FaultKind::Disconnected));
+    assert_eq!(client.closed().kind(), FaultKind::Disconnected);
+    assert_eq!(client.unread.len(), 1, "only the close came");
     assert_eq!((broker.connections(), broker.messages("q").len()), (0, 1));
 }
 

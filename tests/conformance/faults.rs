@@ -1,4 +1,4 @@
-//! What only the model can be made to do, and what its ledger then says.
+//! Faults that only the model can inject, and what its ledger records of them.
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
@@ -8,13 +8,13 @@ use std::time::Duration;
 use leveret_core::port::{ConnectOptions, Event, Request, Transport};
 use leveret_core::{Confirm, FaultKind, PublishId, Settlement, Tag, Time};
 use leveret_sim::broker::{
-    ChannelId, ClientStep, CloseCause, ConfirmFault, ConnectionId, MessageId, Record, ReplicaId,
+    ChannelId, ClientOp, CloseCause, ConfirmFault, ConnectionId, MessageId, Record, ReplicaId,
 };
-use leveret_sim::net::{Direction, Mishap, Net, Step, World};
+use leveret_sim::net::{Direction, Net, NetState, Step, StepFault};
 use leveret_sim::{Depth, Version};
 
-use crate::bed::{Bed, message, table, text};
 use crate::client::Client;
+use crate::fixture::{Fixture, message, table, text};
 use crate::model;
 
 const QUEUE: &str = "q";
@@ -22,46 +22,46 @@ const FIRST: ConnectionId = ConnectionId(0);
 const HEARTBEAT: Duration = Duration::from_secs(60);
 
 /// A broker with `count` numbered, transient messages in its one queue, and no connection yet.
-fn filled(seed: u64, count: usize) -> (Net, Bed) {
+fn filled(seed: u64, count: usize) -> (Net, Fixture) {
     let net = model::net(Version::V4_2, seed);
-    net.with(|world| {
-        world.broker.ledger().start();
-        world.broker.declare_queue(QUEUE, table(&[])).unwrap();
+    net.with(|state| {
+        state.broker.ledger().start();
+        state.broker.declare_queue(QUEUE, table(&[])).unwrap();
         for n in 0..count {
-            world.broker.publish(message(QUEUE, &n.to_string())).unwrap();
+            state.broker.publish(message(QUEUE, &n.to_string())).unwrap();
         }
     });
-    (net.clone(), Bed::new(net, Version::V4_2, "model".into()))
+    (net.clone(), Fixture::new(net, Version::V4_2, "model".into()))
 }
 
-fn holding(bed: &Bed, count: u16) -> Client<'_> {
-    let mut client = bed.client();
+fn holding(fixture: &Fixture, count: u16) -> Client<'_> {
+    let mut client = fixture.client();
     client.consume(QUEUE, count);
     client.bodies(count.into());
     client
 }
 
 fn depth(net: &Net) -> Depth {
-    net.with(|world| world.broker.depth(world.broker.queue_id(QUEUE).unwrap()))
+    net.with(|state| state.broker.depth(state.broker.queue_id(QUEUE).unwrap()))
 }
 
 fn ledger(net: &Net) -> Vec<(Time, Record)> {
-    net.with(|world| world.broker.ledger().records().to_vec())
+    net.with(|state| state.broker.ledger().records().to_vec())
 }
 
-fn stays_silent(bed: &Bed, client: &mut Client<'_>, span: Duration) -> bool {
-    bed.site.pass(span);
+fn stays_silent(fixture: &Fixture, client: &mut Client<'_>, span: Duration) -> bool {
+    fixture.backend.sleep(span);
     client.channel.poll_event(&mut Context::from_waker(Waker::noop())).is_pending()
 }
 
 /// Acks three deliveries one by one, and cuts the connection while the acks are on their way.
 fn cut_under_acks(seed: u64) -> Net {
-    let (net, bed) = filled(seed, 3);
-    let mut client = holding(&bed, 3);
+    let (net, fixture) = filled(seed, 3);
+    let mut client = holding(&fixture, 3);
     (1..=3).for_each(|tag| client.ack(tag, false));
-    net.with(|world| world.cut(FIRST));
+    net.with(|state| state.cut(FIRST));
     assert_eq!(client.closed().kind(), FaultKind::Disconnected);
-    bed.site.pass(Duration::from_secs(1));
+    fixture.backend.sleep(Duration::from_secs(1));
     net
 }
 
@@ -69,7 +69,7 @@ fn cut_under_acks(seed: u64) -> Net {
 fn a_cut_loses_a_tail_of_any_length_and_never_a_middle() {
     let left = |seed| -> String {
         let net = cut_under_acks(seed);
-        let ready = net.with(|world| world.broker.ready(world.broker.queue_id(QUEUE).unwrap()));
+        let ready = net.with(|state| state.broker.ready(state.broker.queue_id(QUEUE).unwrap()));
         ready.iter().map(|stored| text(&stored.message)).collect()
     };
 
@@ -82,7 +82,7 @@ fn a_cut_loses_a_tail_of_any_length_and_never_a_middle() {
 fn either_end_may_notice_a_cut_first() {
     let client_is_first = |seed| {
         ledger(&cut_under_acks(seed)).into_iter().find_map(|(_, record)| match record {
-            Record::Client { step: ClientStep::SawClose(_), .. } => Some(true),
+            Record::Client { op: ClientOp::SawClose(_), .. } => Some(true),
             Record::ChannelClosed { cause: CloseCause::Hangup, .. } => Some(false),
             _ => None,
         })
@@ -102,15 +102,15 @@ fn the_same_choices_write_the_same_ledger() {
 
 #[test]
 fn a_half_open_link_keeps_its_deliveries_until_heartbeats_are_missed() {
-    let (net, bed) = filled(1, 1);
-    let mut client = holding(&bed, 1);
+    let (net, fixture) = filled(1, 1);
+    let mut client = holding(&fixture, 1);
 
-    net.with(|world| world.silence(FIRST));
+    net.with(|state| state.silence(FIRST));
     client.ack(1, false);
 
-    assert!(stays_silent(&bed, &mut client, 2 * HEARTBEAT - Duration::from_secs(1)));
+    assert!(stays_silent(&fixture, &mut client, 2 * HEARTBEAT - Duration::from_secs(1)));
     assert_eq!((depth(&net).unacked, depth(&net).consumers), (1, 1));
-    bed.site.pass(HEARTBEAT + Duration::from_secs(1));
+    fixture.backend.sleep(HEARTBEAT + Duration::from_secs(1));
     assert_eq!(client.closed().kind(), FaultKind::Disconnected);
     assert_eq!((depth(&net).ready, depth(&net).consumers), (1, 0));
     assert_eq!(net.next_deadline(), None);
@@ -118,96 +118,100 @@ fn a_half_open_link_keeps_its_deliveries_until_heartbeats_are_missed() {
 
 #[test]
 fn an_abort_ends_a_half_open_link_at_once_and_tells_the_broker_nothing() {
-    let (net, bed) = filled(1, 1);
-    let mut client = holding(&bed, 1);
-    net.with(|world| world.silence(FIRST));
-    let (closing, before) = (client.connection.close(), net.with(|world| world.now()));
+    let (net, fixture) = filled(1, 1);
+    let mut client = holding(&fixture, 1);
+    net.with(|state| state.silence(FIRST));
+    let (closing, before) = (client.connection.close(), net.with(|state| state.now()));
 
     client.connection.abort();
 
-    bed.wait(closing);
+    fixture.wait(closing);
     assert_eq!(client.closed().kind(), FaultKind::Disconnected);
-    assert_eq!(net.with(|world| world.now()), before);
-    bed.site.pass(HEARTBEAT);
+    assert_eq!(net.with(|state| state.now()), before);
+    fixture.backend.sleep(HEARTBEAT);
     assert_eq!(depth(&net).unacked, 1);
 }
 
 #[test]
 fn a_crash_severs_only_that_replicas_connections() {
-    let (net, bed) = filled(1, 2);
-    let _doomed = holding(&bed, 1);
+    let (net, fixture) = filled(1, 2);
+    let _doomed = holding(&fixture, 1);
     let options = ConnectOptions::new(None, HEARTBEAT, "survivor");
     let mut survivor =
-        Client::on(&bed, bed.wait(net.transport(ReplicaId(1)).connect(options)).unwrap());
+        Client::on(&fixture, fixture.wait(net.transport(ReplicaId(1)).connect(options)).unwrap());
     survivor.consume(QUEUE, 2);
 
-    net.with(|world| world.crash(ReplicaId(0)));
+    net.with(|state| state.crash(ReplicaId(0)));
 
     assert_eq!(survivor.bodies(2), ["1", "0"]);
 }
 
 #[test]
 fn a_stalled_pipe_is_late_and_loses_nothing() {
-    let (net, bed) = filled(1, 2);
-    let mut client = holding(&bed, 1);
+    let (net, fixture) = filled(1, 2);
+    let mut client = holding(&fixture, 1);
 
-    net.with(|world| world.stall(FIRST, Direction::ToBroker, Duration::from_secs(5)));
+    net.with(|state| state.stall(FIRST, Direction::ToBroker, Duration::from_secs(5)));
     client.ack(1, false);
 
-    assert!(stays_silent(&bed, &mut client, Duration::from_secs(4)));
+    assert!(stays_silent(&fixture, &mut client, Duration::from_secs(4)));
     assert_eq!(client.bodies(1), ["1"]);
 }
 
 #[test]
 fn a_hung_request_is_never_answered_and_its_channel_can_still_close() {
-    let (net, bed) = filled(1, 1);
-    let mut client = bed.client();
-    net.with(|world| world.spoil_next(Step::Consume, Mishap::Hang));
+    let (net, fixture) = filled(1, 1);
+    let mut client = fixture.client();
+    net.with(|state| state.fail_next(Step::Consume, StepFault::Hang));
 
     client.channel.request(Request::Consume { queue: QUEUE.into(), no_ack: false });
 
-    assert!(stays_silent(&bed, &mut client, HEARTBEAT));
+    assert!(stays_silent(&fixture, &mut client, HEARTBEAT));
     client.close();
 }
 
 #[test]
-fn a_refusal_spoils_one_step_only() {
-    let (net, bed) = filled(1, 0);
+fn a_refusal_fails_one_step_only() {
+    let (net, fixture) = filled(1, 0);
     for step in [Step::Connect, Step::OpenChannel, Step::Qos] {
-        net.with(|world| world.spoil_next(step, Mishap::Refuse));
+        net.with(|state| state.fail_next(step, StepFault::Refuse));
     }
 
-    assert!(bed.connect(bed.site.endpoint()).is_err());
-    let connection = bed.connect(bed.site.endpoint()).unwrap();
-    assert!(bed.wait(connection.open_channel()).is_err());
-    let qos = || Client::on(&bed, connection.clone()).try_ask(Request::Qos { prefetch_count: 1 });
+    assert!(fixture.connect(fixture.backend.endpoint()).is_err());
+    let connection = fixture.connect(fixture.backend.endpoint()).unwrap();
+    assert!(fixture.wait(connection.open_channel()).is_err());
+    let qos =
+        || Client::on(&fixture, connection.clone()).try_ask(Request::Qos { prefetch_count: 1 });
     assert_eq!([qos().is_ok(), qos().is_ok()], [false, true]);
 }
 
 #[test]
 fn a_stopped_broker_refuses_connections_until_it_is_healed() {
-    let (net, bed) = filled(1, 0);
+    let (net, fixture) = filled(1, 0);
 
-    net.with(|world| world.broker.stop());
-    assert_eq!(bed.connect(bed.site.endpoint()).err().unwrap().kind(), FaultKind::Disconnected);
+    net.with(|state| state.broker.stop());
+    assert_eq!(
+        fixture.connect(fixture.backend.endpoint()).err().unwrap().kind(),
+        FaultKind::Disconnected
+    );
 
-    net.with(World::heal);
-    assert!(bed.connect(bed.site.endpoint()).is_ok());
+    net.with(NetState::heal);
+    assert!(fixture.connect(fixture.backend.endpoint()).is_ok());
 }
 
 #[test]
 fn confirms_overtake_each_other_and_none_covers_a_lost_one() {
-    let (net, bed) = filled(1, 0);
-    let mut client = bed.client();
-    net.with(|world| {
-        world.broker.spoil_next_confirm(ConfirmFault::Nack);
-        world.broker.spoil_next_confirm(ConfirmFault::Lose);
+    let (net, fixture) = filled(1, 0);
+    let mut client = fixture.client();
+    net.with(|state| {
+        state.broker.fail_next_confirm(ConfirmFault::Nack);
+        state.broker.fail_next_confirm(ConfirmFault::Lose);
     });
 
     (0..50).for_each(|n| client.channel.publish(PublishId(n), message(QUEUE, "m"), true));
 
     let mut confirms: Vec<_> = (0..49).map(|_| client.confirm()).collect();
-    assert!(stays_silent(&bed, &mut client, HEARTBEAT));
+    assert!(stays_silent(&fixture, &mut client, HEARTBEAT));
     assert!(!confirms.is_sorted_by_key(|&(id, _)| id));
     confirms.sort_by_key(|&(id, _)| id);
     assert_eq!(confirms[..2], [(PublishId(0), Confirm::Nacked), (PublishId(2), Confirm::Taken)]);
@@ -215,9 +219,9 @@ fn confirms_overtake_each_other_and_none_covers_a_lost_one() {
 
 #[test]
 fn a_lost_ack_frees_its_tag_and_the_message_comes_again() {
-    let (net, bed) = filled(1, 2);
-    let mut client = holding(&bed, 1);
-    net.with(|world| world.broker.lose_next_ack());
+    let (net, fixture) = filled(1, 2);
+    let mut client = holding(&fixture, 1);
+    net.with(|state| state.broker.lose_next_ack());
 
     client.ack(1, false);
 
@@ -227,28 +231,25 @@ fn a_lost_ack_frees_its_tag_and_the_message_comes_again() {
 
 #[test]
 fn the_ledger_follows_a_message_from_its_delivery_to_its_ack_on_both_sides() {
-    let (net, bed) = filled(1, 1);
-    let mut client = bed.client();
+    let (net, fixture) = filled(1, 1);
+    let mut client = fixture.client();
     client.consume(QUEUE, 1);
-    let Event::Delivered(_) = bed.wait(poll_fn(|cx| client.channel.poll_event(cx))) else {
+    let Event::Delivered(_) = fixture.wait(poll_fn(|cx| client.channel.poll_event(cx))) else {
         panic!()
     };
 
     client.ack(1, false);
-    bed.site.pass(Duration::from_secs(1));
+    fixture.backend.sleep(Duration::from_secs(1));
 
     let (message, channel, tag) = (MessageId(0), ChannelId(0), Tag(1));
     let records: Vec<_> = ledger(&net).into_iter().map(|(_, record)| record).collect();
-    let settled = ClientStep::Settled(Settlement::Ack { tag, multiple: false });
+    let settled = ClientOp::Settled(Settlement::Ack { tag, multiple: false });
     assert_eq!(
         records[records.len() - 4..],
         [
             Record::Delivered { message, channel, tag, redelivered: false },
-            Record::Client {
-                channel,
-                step: ClientStep::SawDelivery { tag, message: Some(message) }
-            },
-            Record::Client { channel, step: settled },
+            Record::Client { channel, op: ClientOp::SawDelivery { tag, message: Some(message) } },
+            Record::Client { channel, op: settled },
             Record::Acked { message, channel, tag },
         ]
     );
@@ -257,29 +258,29 @@ fn the_ledger_follows_a_message_from_its_delivery_to_its_ack_on_both_sides() {
 #[test]
 fn under_any_faults_each_message_ends_once_or_is_still_in_its_queue() {
     for seed in 0..300 {
-        let (net, bed) = filled(seed, 12);
-        let mut dice = fastrand::Rng::with_seed(seed);
-        let mut clients = [holding(&bed, 4), holding(&bed, 4)];
+        let (net, fixture) = filled(seed, 12);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut clients = [holding(&fixture, 4), holding(&fixture, 4)];
         for _ in 0..12 {
-            let who = dice.usize(..2);
-            let (client, tag) = (&mut clients[who], dice.u64(1..=5));
-            match dice.u8(..20) {
-                0 => net.with(|world| world.cut(ConnectionId(who))),
-                1 => net.with(|world| world.silence(ConnectionId(who))),
-                2 => net.with(|world| world.broker.close_channel(ChannelId(who))),
-                3 => net.with(|world| world.broker.cancel_consumer(ChannelId(who))),
-                4 => net.with(|world| world.broker.restart()),
-                5 => net.with(|world| world.broker.delete_queue(QUEUE)),
-                6 => net.with(|world| world.broker.set_alarm(dice.bool())),
-                7 => net.with(|world| world.broker.lose_next_ack()),
+            let who = random.usize(..2);
+            let (client, tag) = (&mut clients[who], random.u64(1..=5));
+            match random.u8(..20) {
+                0 => net.with(|state| state.cut(ConnectionId(who))),
+                1 => net.with(|state| state.silence(ConnectionId(who))),
+                2 => net.with(|state| state.broker.close_channel(ChannelId(who))),
+                3 => net.with(|state| state.broker.cancel_consumer(ChannelId(who))),
+                4 => net.with(|state| state.broker.restart()),
+                5 => net.with(|state| state.broker.delete_queue(QUEUE)),
+                6 => net.with(|state| state.broker.set_alarm(random.bool())),
+                7 => net.with(|state| state.broker.lose_next_ack()),
                 8..12 => client.channel.publish(PublishId(0), message(QUEUE, "m"), true),
-                12..15 => client.reject(Tag(tag), dice.bool()),
-                _ => client.ack(tag, dice.bool()),
+                12..15 => client.reject(Tag(tag), random.bool()),
+                _ => client.ack(tag, random.bool()),
             }
-            bed.site.pass(Duration::from_micros(dice.u64(..300)));
+            fixture.backend.sleep(Duration::from_micros(random.u64(..300)));
         }
         drop(clients);
-        bed.site.pass(4 * HEARTBEAT);
+        fixture.backend.sleep(4 * HEARTBEAT);
 
         let mut alive = BTreeSet::new();
         for (_, record) in ledger(&net) {
@@ -293,7 +294,7 @@ fn under_any_faults_each_message_ends_once_or_is_still_in_its_queue() {
                 _ => {}
             }
         }
-        let ready = net.with(|world| world.broker.queue_id(QUEUE).map(|id| world.broker.ready(id)));
+        let ready = net.with(|state| state.broker.queue_id(QUEUE).map(|id| state.broker.ready(id)));
         assert_eq!(alive, ready.iter().flatten().map(|stored| stored.id).collect(), "seed {seed}");
         assert_eq!(net.next_deadline(), None, "seed {seed}");
     }

@@ -6,38 +6,38 @@ use leveret_core::message::Properties;
 use leveret_core::port::{Event, Password, Request};
 use leveret_core::{Confirm, FaultKind, PublishId};
 
-use crate::bed::{Bed, KINDS, message, message_with, text};
+use crate::fixture::{Fixture, KINDS, message, message_with, text};
 
-fn a_wrong_password_is_refused(bed: &Bed) {
-    let mut endpoint = bed.site.endpoint();
+fn a_wrong_password_is_refused(fixture: &Fixture) {
+    let mut endpoint = fixture.backend.endpoint();
     endpoint.password = Password::new("not this one");
 
-    let fault = bed.connect(endpoint).err().unwrap();
+    let fault = fixture.connect(endpoint).err().unwrap();
 
     assert_eq!(fault.kind(), FaultKind::AccessRefused);
     assert!(fault.text().contains("Login was refused"), "{fault}");
 }
 
-fn closing_a_connection_ends_its_channels_and_requeues_their_deliveries(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let mut client = bed.client();
+fn closing_a_connection_ends_its_channels_and_requeues_their_deliveries(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let mut client = fixture.client();
     client.fill(&queue, &["a"]);
     client.take(&queue);
 
-    bed.wait(client.connection.close());
+    fixture.wait(client.connection.close());
 
     assert_eq!(client.closed().kind(), FaultKind::Requested);
-    assert!(bed.wait(client.connection.open_channel()).is_err());
-    assert!(bed.client().take(&queue).redelivered);
+    assert!(fixture.wait(client.connection.open_channel()).is_err());
+    assert!(fixture.client().take(&queue).redelivered);
 }
 
-fn an_alarm_stops_the_broker_reading_publishers_but_not_consumers(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let (mut publisher, mut consumer) = (bed.client(), bed.client());
+fn an_alarm_stops_the_broker_reading_publishers_but_not_consumers(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let (mut publisher, mut consumer) = (fixture.client(), fixture.client());
     publisher.fill(&queue, &["a", "b"]);
     consumer.consume(&queue, 1);
 
-    bed.site.set_alarm(true);
+    fixture.node().set_alarm(true);
     publisher.channel.publish(PublishId(9), message(&queue, "c"), true);
     publisher.expect(&Event::Blocked(true));
     assert_eq!(consumer.bodies(1), ["a"]);
@@ -45,27 +45,27 @@ fn an_alarm_stops_the_broker_reading_publishers_but_not_consumers(bed: &Bed) {
     assert_eq!(consumer.bodies(1), ["b"]);
     assert_eq!(consumer.get(&queue), None);
 
-    bed.site.set_alarm(false);
+    fixture.node().set_alarm(false);
     publisher.expect(&Event::Blocked(false));
     assert_eq!(publisher.confirm(), (PublishId(9), Confirm::Taken));
 }
 
-fn a_delivery_that_is_held_too_long_closes_its_channel(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    bed.site.set_ack_timeout(Duration::from_millis(500));
-    let mut client = bed.client();
+fn a_delivery_that_is_held_too_long_closes_its_channel(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    fixture.node().set_ack_timeout(Duration::from_millis(500));
+    let mut client = fixture.client();
     client.fill(&queue, &["a"]);
 
     client.consume(&queue, 1);
 
     let words = "timed out. Timeout value used: 500 ms";
     client.expect_refusal(FaultKind::PreconditionFailed, words);
-    assert!(bed.client().take(&queue).redelivered);
+    assert!(fixture.client().take(&queue).redelivered);
 }
 
-fn a_restart_redelivers_what_was_unsettled_and_loses_what_was_transient(bed: &Bed) {
-    let queues = KINDS.map(|kind| bed.queue("q", kind, &[]));
-    let mut client = bed.client();
+fn a_restart_redelivers_what_was_unsettled_and_loses_what_was_transient(fixture: &Fixture) {
+    let queues = KINDS.map(|kind| fixture.queue("q", kind, &[]));
+    let mut client = fixture.client();
     for queue in &queues {
         let persistent = Some(Properties::PERSISTENT);
         client.put(message_with(queue, "persistent", |m| m.properties.delivery_mode = persistent));
@@ -73,13 +73,13 @@ fn a_restart_redelivers_what_was_unsettled_and_loses_what_was_transient(bed: &Be
         client.take(queue);
     }
 
-    bed.site.restart();
+    fixture.node().restart();
 
     assert_eq!(client.closed().kind(), FaultKind::Disconnected);
     for (queue, rest) in queues.iter().zip([&[][..], &["transient"]]) {
         let check = || Request::CheckQueue { name: queue.clone() };
-        bed.eventually("the queue is back", || bed.client().try_ask(check()).is_ok());
-        let mut client = bed.client();
+        fixture.eventually("the queue is back", || fixture.client().try_ask(check()).is_ok());
+        let mut client = fixture.client();
         client.await_ready(queue, 1 + u32::try_from(rest.len()).unwrap());
         let first = client.take(queue);
         assert_eq!((text(&first.message).as_str(), first.redelivered), ("persistent", true));

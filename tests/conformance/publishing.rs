@@ -8,25 +8,25 @@ use leveret_core::PublishId;
 use leveret_core::message::{Message, Properties};
 use leveret_core::port::Request;
 
-use crate::bed::{Bed, message, message_with, table};
 use crate::client::Client;
+use crate::fixture::{Fixture, message, message_with, table};
 
 const DIRECT: &str = "amq.rabbitmq.reply-to";
 
 /// A client that waits for a direct reply, and the address that its request arrived with.
-fn requester(bed: &Bed) -> (Client<'_>, String) {
-    let queue = bed.queue("requests", "classic", &[]);
-    let mut client = bed.client();
+fn requester(fixture: &Fixture) -> (Client<'_>, String) {
+    let queue = fixture.queue("requests", "classic", &[]);
+    let mut client = fixture.client();
     client.ask(Request::Consume { queue: DIRECT.into(), no_ack: true });
     client.put(message_with(&queue, "ping", |m| m.properties.reply_to = Some(DIRECT.into())));
-    let address = bed.client().take(&queue).message.properties.reply_to.unwrap();
+    let address = fixture.client().take(&queue).message.properties.reply_to.unwrap();
     assert!(address.starts_with("amq.rabbitmq.reply-to."), "{address}");
     (client, address)
 }
 
-fn an_unroutable_publish_is_acked_and_returned_only_if_mandatory(bed: &Bed) {
-    let stray = message(&bed.name("missing"), "a");
-    let mut client = bed.client();
+fn an_unroutable_publish_is_acked_and_returned_only_if_mandatory(fixture: &Fixture) {
+    let stray = message(&fixture.name("missing"), "a");
+    let mut client = fixture.client();
 
     client.channel.publish(PublishId(7), stray.clone(), false);
 
@@ -34,67 +34,71 @@ fn an_unroutable_publish_is_acked_and_returned_only_if_mandatory(bed: &Bed) {
     assert_eq!(client.publish(stray), Returned);
 }
 
-fn every_publish_in_flight_gets_its_own_confirm(bed: &Bed) {
-    let targets =
-        [bed.queue("q", "classic", &[]), bed.queue("q", "quorum", &[]), bed.name("missing")];
-    let mut client = bed.client();
+fn every_publish_in_flight_gets_its_own_confirm(fixture: &Fixture) {
+    let targets = [
+        fixture.queue("q", "classic", &[]),
+        fixture.queue("q", "quorum", &[]),
+        fixture.name("missing"),
+    ];
+    let mut client = fixture.client();
     let mut expected = BTreeMap::new();
 
-    for (n, (queue, fate)) in (0..300).zip(targets.iter().zip([Taken, Taken, Returned]).cycle()) {
+    for (n, (queue, outcome)) in (0..300).zip(targets.iter().zip([Taken, Taken, Returned]).cycle())
+    {
         let mut message = message(queue, &n.to_string());
         message.properties.delivery_mode = Some(Properties::PERSISTENT);
         client.channel.publish(PublishId(n), message, true);
-        expected.insert(PublishId(n), fate);
+        expected.insert(PublishId(n), outcome);
     }
 
     assert_eq!((0..300).map(|_| client.confirm()).collect::<BTreeMap<_, _>>(), expected);
 }
 
-fn a_publish_that_the_broker_will_not_have_closes_the_channel(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let spoiled = |change: fn(&mut Message)| message_with(&queue, "a", change);
+fn a_publish_that_the_broker_will_not_have_closes_the_channel(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let invalid = |change: fn(&mut Message)| message_with(&queue, "a", change);
     for (message, kind, words) in [
         (
-            spoiled(|m| m.properties.user_id = Some("other".into())),
+            invalid(|m| m.properties.user_id = Some("other".into())),
             PreconditionFailed,
             "user_id property set to 'other' but authenticated user was 'guest'",
         ),
         (
-            spoiled(|m| m.properties.expiration = Some("soon".into())),
+            invalid(|m| m.properties.expiration = Some("soon".into())),
             PreconditionFailed,
             "invalid expiration 'soon': no_integer",
         ),
         (
-            spoiled(|m| m.properties.expiration = Some("-1".into())),
+            invalid(|m| m.properties.expiration = Some("-1".into())),
             PreconditionFailed,
             "invalid expiration '-1': {value_negative,-1}",
         ),
         (
-            spoiled(|m| m.properties.headers = table(&[("CC", "not a list".into())])),
+            invalid(|m| m.properties.headers = table(&[("CC", "not a list".into())])),
             PreconditionFailed,
             "unacceptable_type_in_header",
         ),
         (
-            spoiled(|m| m.properties.reply_to = Some(DIRECT.into())),
+            invalid(|m| m.properties.reply_to = Some(DIRECT.into())),
             PreconditionFailed,
             "fast reply consumer does not exist",
         ),
         (
-            spoiled(|m| m.exchange = "missing".into()),
+            invalid(|m| m.exchange = "missing".into()),
             NotFound,
             "no exchange 'missing' in vhost '/'",
         ),
     ] {
-        let mut client = bed.client();
+        let mut client = fixture.client();
         client.channel.publish(PublishId(0), message, true);
         client.expect_refusal(kind, words);
     }
-    assert_eq!(bed.client().get(&queue), None);
+    assert_eq!(fixture.client().get(&queue), None);
 }
 
-fn a_header_frame_may_fill_frame_max_and_no_more(bed: &Bed) {
-    let queue = bed.queue("q", "classic", &[]);
-    let mut client = bed.client();
+fn a_header_frame_may_fill_frame_max_and_no_more(fixture: &Fixture) {
+    let queue = fixture.queue("q", "classic", &[]);
+    let mut client = fixture.client();
     let padded = |bytes| {
         message_with(&queue, "a", |m| {
             m.properties.headers = table(&[("k", "x".repeat(bytes).into())])
@@ -109,34 +113,38 @@ fn a_header_frame_may_fill_frame_max_and_no_more(bed: &Bed) {
     assert_eq!(client.take(&queue).message, padded(room));
 }
 
-fn a_direct_reply_arrives_and_on_3_10_is_also_returned(bed: &Bed) {
-    let (mut requester, address) = requester(bed);
+fn a_direct_reply_arrives_and_on_3_10_is_also_returned(fixture: &Fixture) {
+    let (mut requester, address) = requester(fixture);
 
-    let fate = bed.client().publish(message(&address, "pong"));
+    let outcome = fixture.client().publish(message(&address, "pong"));
 
-    assert_eq!(fate, bed.by_version(Taken, Returned));
+    assert_eq!(outcome, fixture.by_version(Taken, Returned));
     assert_eq!(requester.bodies(1), ["pong"]);
 }
 
-fn a_direct_reply_is_confirmed_the_same_once_its_requester_has_gone(bed: &Bed) {
-    let (mut requester, address) = requester(bed);
-    let check = || bed.client().try_ask(Request::CheckQueue { name: address.clone() });
+fn a_direct_reply_is_confirmed_the_same_once_its_requester_has_gone(fixture: &Fixture) {
+    let (mut requester, address) = requester(fixture);
+    let check = || fixture.client().try_ask(Request::CheckQueue { name: address.clone() });
     assert!(check().is_ok());
 
     requester.close();
 
-    bed.eventually("the address is gone", || check().is_err());
-    assert_eq!(bed.client().publish(message(&address, "pong")), bed.by_version(Taken, Returned));
-    assert_eq!(bed.client().publish(message("amq.rabbitmq.reply-to.junk", "pong")), Returned);
+    fixture.eventually("the address is gone", || check().is_err());
+    assert_eq!(
+        fixture.client().publish(message(&address, "pong")),
+        fixture.by_version(Taken, Returned)
+    );
+    assert_eq!(fixture.client().publish(message("amq.rabbitmq.reply-to.junk", "pong")), Returned);
 }
 
-fn a_malformed_direct_address_of_two_parts_crashes_3_10(bed: &Bed) {
-    let (mut client, astray) = (bed.client(), message(&format!("{DIRECT}.AAAA.AAAA"), "pong"));
-    if bed.by_version(false, true) {
-        client.channel.publish(PublishId(0), astray, true);
+fn a_malformed_direct_address_of_two_parts_crashes_3_10(fixture: &Fixture) {
+    let (mut client, malformed) =
+        (fixture.client(), message(&format!("{DIRECT}.AAAA.AAAA"), "pong"));
+    if fixture.by_version(false, true) {
+        client.channel.publish(PublishId(0), malformed, true);
         client.expect_refusal(Other, "INTERNAL_ERROR");
     } else {
-        assert_eq!(client.publish(astray), Returned);
+        assert_eq!(client.publish(malformed), Returned);
     }
 }
 

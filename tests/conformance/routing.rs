@@ -4,14 +4,19 @@ use leveret_core::Confirm;
 use leveret_core::message::{Message, Value};
 use leveret_core::port::Request;
 
-use crate::bed::{Bed, message_with, table};
+use crate::fixture::{Fixture, message_with, table};
 
 type Fields<'a> = &'a [(&'a str, Value)];
 
 /// Declares an exchange with one queue, and gives both names.
-fn bound(bed: &Bed, role: &str, kind: &str, bindings: &[(&str, Fields<'_>)]) -> (String, String) {
-    let (exchange, queue) = (bed.name(role), bed.queue(role, "classic", &[]));
-    let mut client = bed.client();
+fn bound(
+    fixture: &Fixture,
+    role: &str,
+    kind: &str,
+    bindings: &[(&str, Fields<'_>)],
+) -> (String, String) {
+    let (exchange, queue) = (fixture.name(role), fixture.queue(role, "classic", &[]));
+    let mut client = fixture.client();
     client.ask(Request::DeclareExchange {
         name: exchange.clone(),
         kind: kind.into(),
@@ -28,9 +33,9 @@ fn keyed(exchange: &str, key: &str) -> Message {
     message_with(key, key, |m| m.exchange = exchange.into())
 }
 
-fn a_direct_exchange_matches_whole_keys(bed: &Bed) {
-    let (exchange, queue) = bound(bed, "x", "direct", &[("a.*", &[]), ("b", &[])]);
-    let mut client = bed.client();
+fn a_direct_exchange_matches_whole_keys(fixture: &Fixture) {
+    let (exchange, queue) = bound(fixture, "x", "direct", &[("a.*", &[]), ("b", &[])]);
+    let mut client = fixture.client();
 
     for key in ["a.b", "a.*", "b", ""] {
         client.publish(keyed(&exchange, key));
@@ -39,7 +44,7 @@ fn a_direct_exchange_matches_whole_keys(bed: &Bed) {
     assert_eq!(client.drain(&queue), ["a.*", "b"]);
 }
 
-fn a_topic_exchange_matches_words(bed: &Bed) {
+fn a_topic_exchange_matches_words(fixture: &Fixture) {
     for (pattern, matched) in [
         ("a.*", &["a.b", "a."][..]),
         ("a.#", &["a", "a.b", "a.b.c", "a."]),
@@ -48,8 +53,8 @@ fn a_topic_exchange_matches_words(bed: &Bed) {
         ("a.#.b.#", &["a.b", "a.b.c"]),
         ("", &[""]),
     ] {
-        let (exchange, queue) = bound(bed, pattern, "topic", &[(pattern, &[])]);
-        let mut client = bed.client();
+        let (exchange, queue) = bound(fixture, pattern, "topic", &[(pattern, &[])]);
+        let mut client = fixture.client();
 
         for key in ["", "a", "a.b", "a.b.c", "a.", "c"] {
             client.publish(keyed(&exchange, key));
@@ -59,10 +64,10 @@ fn a_topic_exchange_matches_words(bed: &Bed) {
     }
 }
 
-fn a_fanout_exchange_gives_each_queue_one_copy(bed: &Bed) {
-    let (exchange, twice_bound) = bound(bed, "x", "fanout", &[("a", &[]), ("b", &[])]);
-    let other = bed.queue("other", "quorum", &[]);
-    let mut client = bed.client();
+fn a_fanout_exchange_gives_each_queue_one_copy(fixture: &Fixture) {
+    let (exchange, twice_bound) = bound(fixture, "x", "fanout", &[("a", &[]), ("b", &[])]);
+    let other = fixture.queue("other", "quorum", &[]);
+    let mut client = fixture.client();
     let (queue, arguments) = (other.clone(), table(&[]));
     client.ask(Request::Bind { queue, exchange: exchange.clone(), key: String::new(), arguments });
 
@@ -71,12 +76,12 @@ fn a_fanout_exchange_gives_each_queue_one_copy(bed: &Bed) {
     assert_eq!([client.drain(&twice_bound), client.drain(&other)], [["any"], ["any"]]);
 }
 
-fn a_headers_exchange_matches_all_or_any(bed: &Bed) {
+fn a_headers_exchange_matches_all_or_any(fixture: &Fixture) {
     for (mode, matched) in [("all", &["both"][..]), ("any", &["both", "one"])] {
         let wanted =
             [("x-match", mode.into()), ("a", 1.into()), ("b", "two".into()), ("x-c", 3.into())];
-        let (exchange, queue) = bound(bed, mode, "headers", &[("", &wanted)]);
-        let mut client = bed.client();
+        let (exchange, queue) = bound(fixture, mode, "headers", &[("", &wanted)]);
+        let mut client = fixture.client();
 
         for (name, headers) in [
             ("both", table(&[("a", Value::I64(1)), ("b", "two".into())])),
@@ -92,10 +97,10 @@ fn a_headers_exchange_matches_all_or_any(bed: &Bed) {
     }
 }
 
-fn an_alternate_exchange_takes_what_has_no_route(bed: &Bed) {
-    let (alternate, queue) = bound(bed, "alternate", "fanout", &[("", &[])]);
-    let (name, arguments) = (bed.name("x"), table(&[("alternate-exchange", alternate.into())]));
-    let mut client = bed.client();
+fn an_alternate_exchange_takes_what_has_no_route(fixture: &Fixture) {
+    let (alternate, queue) = bound(fixture, "alternate", "fanout", &[("", &[])]);
+    let (name, arguments) = (fixture.name("x"), table(&[("alternate-exchange", alternate.into())]));
+    let mut client = fixture.client();
     client.ask(Request::DeclareExchange { name: name.clone(), kind: "direct".into(), arguments });
 
     client.put(keyed(&name, "stray"));
@@ -103,21 +108,21 @@ fn an_alternate_exchange_takes_what_has_no_route(bed: &Bed) {
     assert_eq!(client.take(&queue).message.exchange, name);
 }
 
-fn a_deleted_queue_takes_its_bindings_with_it(bed: &Bed) {
-    let (exchange, queue) = bound(bed, "x", "fanout", &[("", &[])]);
-    let mut client = bed.client();
+fn a_deleted_queue_takes_its_bindings_with_it(fixture: &Fixture) {
+    let (exchange, queue) = bound(fixture, "x", "fanout", &[("", &[])]);
+    let mut client = fixture.client();
 
     client.ask(Request::DeleteQueue { name: queue });
-    bed.queue("x", "classic", &[]);
+    fixture.queue("x", "classic", &[]);
 
     assert_eq!(client.publish(keyed(&exchange, "k")), Confirm::Returned);
 }
 
-fn cc_and_bcc_send_copies_and_bcc_is_removed(bed: &Bed) {
-    let [to, cc, bcc] = ["to", "cc", "bcc"].map(|role| bed.queue(role, "classic", &[]));
+fn cc_and_bcc_send_copies_and_bcc_is_removed(fixture: &Fixture) {
+    let [to, cc, bcc] = ["to", "cc", "bcc"].map(|role| fixture.queue(role, "classic", &[]));
     let list = |queue: &str| Value::Array(vec![queue.into()]);
     let headers = table(&[("CC", list(&cc)), ("BCC", list(&bcc))]);
-    let mut client = bed.client();
+    let mut client = fixture.client();
 
     client.put(message_with(&to, "a", |m| m.properties.headers = headers));
 

@@ -34,7 +34,7 @@ pub(super) enum Overflow {
     RejectPublishAndDeadLetter,
 }
 
-pub(super) struct Rules {
+pub(super) struct QueueSettings {
     pub(super) quorum: bool,
     pub(super) ttl: Option<Duration>,
     pub(super) max_length: Option<u64>,
@@ -48,7 +48,7 @@ pub(super) struct Rules {
     pub(super) single_active_consumer: bool,
 }
 
-impl Rules {
+impl QueueSettings {
     pub(super) fn read(queue: &str, table: &Table, version: Version) -> Result<Self, Fault> {
         let arguments = Arguments { queue, table };
         let quorum = arguments.choice(QUEUE_TYPE, &["classic", "quorum"])? == Some("quorum");

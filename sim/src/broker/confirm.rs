@@ -1,4 +1,4 @@
-//! Publisher confirms: each when its queues are done, and merged where AMQP allows.
+//! Publisher confirms. Each is sent when its queues have the message, merged where AMQP allows.
 
 use std::mem;
 
@@ -18,14 +18,14 @@ impl Broker {
         &mut self,
         channel: ChannelId,
         id: PublicationId,
-        fate: Confirm,
+        outcome: Confirm,
         fault: Option<ConfirmFault>,
     ) {
-        let ack = fate != Confirm::Nacked && fault.is_none();
-        let due = match (fault, fate) {
+        let ack = outcome != Confirm::Nacked && fault.is_none();
+        let due = match (fault, outcome) {
             (Some(ConfirmFault::Lose), _) => None,
             (_, Confirm::Taken) => {
-                Some(self.now + self.settings.confirm_delays.draw(&mut *self.chance))
+                Some(self.now + self.settings.confirm_delays.draw(&mut *self.chooser))
             }
             _ => Some(self.now),
         };
@@ -41,15 +41,15 @@ impl Broker {
         let is_due = |publish: &Unconfirmed| publish.due.is_some_and(|due| due <= now);
         let waiting = mem::take(&mut self.channels[channel].unconfirmed);
         let merged = waiting.iter().take_while(|publish| publish.ack && is_due(publish)).count();
-        for (place, publish) in waiting.into_iter().enumerate() {
+        for (position, publish) in waiting.into_iter().enumerate() {
             if !is_due(&publish) {
                 self.keep_unconfirmed(channel, publish);
                 continue;
             }
             let Unconfirmed { id, ack, .. } = publish;
             self.record(Record::Confirmed { publication: id, ack });
-            if place + 1 >= merged {
-                let multiple = place > 0 && place < merged;
+            if position + 1 >= merged {
+                let multiple = position > 0 && position < merged;
                 self.reply(channel, ChannelReply::Confirm { id, multiple, ack });
             }
         }

@@ -6,10 +6,10 @@ use leveret_core::port::{Answer, Fault};
 use leveret_core::{FaultKind, Tag};
 
 use super::publish::DIRECT_REPLY_TO;
-use super::ready::Entry;
+use super::ready::QueuedMessage;
 use super::refusal::precondition_failed;
 use super::settle::Unacked;
-use super::{Broker, ChannelId, ChannelReply, Parcel, QueueId, Record, Timer, Version};
+use super::{Broker, ChannelId, ChannelReply, QueueId, Record, SharedDelivery, Timer, Version};
 
 pub(super) struct Consumer {
     /// Absent for the consumer of direct replies.
@@ -17,9 +17,9 @@ pub(super) struct Consumer {
     no_ack: bool,
     /// The channel's setting when the consumer started. 0 is no limit.
     prefetch_count: u16,
-    /// Its unsettled deliveries. Those of an earlier consumer on the channel do not count.
+    /// How many of its deliveries are unsettled. An earlier consumer's on the channel do not count.
     pub(super) open: usize,
-    /// No earlier tag is one of its deliveries.
+    /// The tag of its first delivery. Lower tags belong to earlier consumers.
     pub(super) first_tag: Tag,
 }
 
@@ -48,9 +48,9 @@ impl Broker {
         channel.consumer = Some(Consumer { queue, no_ack, prefetch_count, open: 0, first_tag });
         if let Some(queue) = queue {
             self.queues[queue].consumers.push_back(id);
-            self.queues[queue].dozing = false;
+            self.queues[queue].delivery_paused = false;
             self.record(Record::ConsumerStarted { channel: id, queue, prefetch_count });
-            self.stir(queue);
+            self.mark_dirty(queue);
         }
         Ok(())
     }
@@ -60,12 +60,12 @@ impl Broker {
     pub(super) fn cancel(&mut self, channel: ChannelId) {
         if let Some(Consumer { queue: Some(id), .. }) = self.channels[channel].consumer {
             let queue = &mut self.queues[id];
-            let dozes = self.settings.version == Version::V3_10
+            let pauses_delivery = self.settings.version == Version::V3_10
                 && !queue.rules.quorum
                 && queue.rules.single_active_consumer
                 && queue.consumers.front() == Some(&channel);
-            queue.dozing |= dozes;
-            self.channels[channel].left_dozing = dozes.then_some(id);
+            queue.delivery_paused |= pauses_delivery;
+            self.channels[channel].paused_queue = pauses_delivery.then_some(id);
         }
         self.end_consumer(channel, false);
     }
@@ -76,7 +76,7 @@ impl Broker {
         if let Some(queue) = consumer.queue {
             self.queues[queue].consumers.retain(|&other| other != channel);
             self.record(Record::ConsumerEnded { channel, queue, by_broker });
-            self.stir(queue);
+            self.mark_dirty(queue);
         }
         if by_broker {
             self.reply(channel, ChannelReply::Cancelled);
@@ -85,26 +85,26 @@ impl Broker {
 
     pub(super) fn get(&mut self, channel: ChannelId, name: &str) -> Result<ChannelReply, Fault> {
         let queue = self.find_queue(name)?;
-        self.stir(queue);
+        self.mark_dirty(queue);
         Ok(match self.queues[queue].ready.pop() {
-            Some(entry) => ChannelReply::Got(self.hand_out(channel, queue, entry, false)),
+            Some(entry) => ChannelReply::Got(self.make_delivery(channel, queue, entry, false)),
             None => ChannelReply::Answer(Answer::Got(None)),
         })
     }
 
     /// Gives `entry` the channel's next tag, and keeps it until it is settled.
-    pub(super) fn hand_out(
+    pub(super) fn make_delivery(
         &mut self,
         id: ChannelId,
         queue: QueueId,
-        entry: Entry,
+        entry: QueuedMessage,
         consumed: bool,
-    ) -> Parcel {
+    ) -> SharedDelivery {
         let tag = self.channels[id].next_tag();
         let (message, redelivered) = (entry.id, entry.returns > 0);
         let counts_from_zero = !consumed && self.settings.version == Version::V3_10;
         let counted = self.queues[queue].rules.quorum && (redelivered || counts_from_zero);
-        let parcel = Parcel {
+        let delivery = SharedDelivery {
             id: Some(message),
             tag,
             redelivered,
@@ -117,7 +117,7 @@ impl Broker {
         match channel.consumer.as_mut().filter(|_| consumed) {
             Some(consumer) if consumer.no_ack => {
                 self.record(Record::Acked { message, channel: id, tag });
-                return parcel;
+                return delivery;
             }
             Some(consumer) => consumer.open += 1,
             None => {}
@@ -128,6 +128,6 @@ impl Broker {
         }
         channel.unacked.push_back(Unacked { tag, queue, entry, consumed, deadline });
         self.queues[queue].unacked += 1;
-        parcel
+        delivery
     }
 }

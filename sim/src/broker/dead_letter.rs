@@ -1,11 +1,11 @@
-//! The route that a message takes when its queue gives it up.
+//! Dead-lettering: where a queue sends a message that is rejected, expired or over a limit.
 
 use std::mem;
 use std::sync::Arc;
 
 use leveret_core::message::Message;
 
-use super::ready::Entry;
+use super::ready::QueuedMessage;
 use super::{Broker, Death, Discard, MessageId, Origin, QueueId, Record, Timer, death};
 
 pub(super) struct DeadLetter {
@@ -23,7 +23,7 @@ impl DeadLetter {
 }
 
 impl Broker {
-    pub(super) fn dead_letter(&mut self, id: QueueId, entry: Entry, death: Death) {
+    pub(super) fn dead_letter(&mut self, id: QueueId, entry: QueuedMessage, death: Death) {
         let (queue, message) = (&self.queues[id], entry.id);
         if queue.deleted {
             return self.record(Record::Discarded { message, why: Discard::QueueDeleted });
@@ -63,7 +63,7 @@ impl Broker {
         self.timers.no_later_than(Timer::DeadLetterRetry(id), retry);
     }
 
-    /// Offers the letter to each queue on its route that lacks it.
+    /// Offers the dead letter to each queue on its route that does not have it yet.
     fn forward(&mut self, dead: &mut DeadLetter) -> Result<(), Discard> {
         let mut targets = self.route(&dead.letter);
         if targets.is_empty() {

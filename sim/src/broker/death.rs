@@ -1,11 +1,11 @@
-//! The headers that tell where a dead letter has been.
+//! The `x-death` headers, which record the queues that a message was dead-lettered from.
 
 use leveret_core::Time;
 use leveret_core::message::{Message, Table, Value};
 
 use super::exchange::routing_keys;
 use super::queue::Queue;
-use super::ready::Entry;
+use super::ready::QueuedMessage;
 use super::{Death, Origin, Version};
 
 const HISTORY: &str = "x-death";
@@ -13,7 +13,7 @@ const HISTORY: &str = "x-death";
 const EPOCH_SECONDS: u64 = 1_767_225_600;
 
 impl Death {
-    /// RabbitMQ's word for it.
+    /// The reason as RabbitMQ writes it in `x-death`.
     pub fn reason(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
@@ -27,7 +27,7 @@ impl Death {
 /// The message that `queue` sends to its dead-letter exchange in place of `entry`.
 pub(super) fn letter(
     queue: &Queue,
-    entry: &Entry,
+    entry: &QueuedMessage,
     death: Death,
     version: Version,
     now: Time,
@@ -57,7 +57,7 @@ pub(super) fn letter(
     let earlier = history.iter().position(|event| {
         field(event, "queue") == Some(&queue.name) && field(event, "reason") == Some(death.reason())
     });
-    let mut event = match earlier.map(|place| history.remove(place)) {
+    let mut event = match earlier.map(|position| history.remove(position)) {
         Some(Value::Table(event)) => event,
         _ => {
             let mut event: Table = summary.map(|(name, text)| (name.into(), text.into())).into();

@@ -1,4 +1,4 @@
-//! Publishing and looking without a connection. Declarations are in `topology`.
+//! Publishes to the broker and inspects it without a connection. Declarations are in `topology`.
 
 use std::iter::from_fn;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use leveret_core::Confirm;
 use leveret_core::message::Message;
 use leveret_core::port::{Fault, Flaw};
 
-use super::ready::Entry;
+use super::ready::QueuedMessage;
 use super::{Broker, ChannelId, ConnectionId, MessageId, QueueId, Record, flaw_of};
 
 /// How much a queue holds.
@@ -34,21 +34,21 @@ impl Depth {
 
 /// A message in a queue.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stored {
+pub struct MessageInQueue {
     pub id: MessageId,
     pub message: Arc<Message>,
     /// How often it has been delivered and has come back.
     pub returns: u32,
 }
 
-impl Stored {
-    fn of(entry: &Entry) -> Self {
+impl MessageInQueue {
+    fn of(entry: &QueuedMessage) -> Self {
         Self { id: entry.id, message: Arc::clone(&entry.message), returns: entry.returns }
     }
 }
 
 impl Broker {
-    /// A mandatory publish that no fault or alarm touches, and that may name any `user_id`. Its
+    /// A mandatory publish that no fault or alarm affects, and that may name any `user_id`. Its
     /// headers may nest deeper than Leveret reads, as another client's can.
     pub fn publish(&mut self, message: impl Into<Arc<Message>>) -> Result<Confirm, Fault> {
         self.publish_numbered(message.into(), None)
@@ -66,7 +66,7 @@ impl Broker {
             return Ok(Confirm::Unsendable);
         }
         self.check_message(&message)?;
-        let publication = self.name_publication();
+        let publication = self.new_publication_id();
         self.record(Record::Published {
             publication,
             channel: None,
@@ -74,9 +74,9 @@ impl Broker {
             mandatory: true,
             number,
         });
-        let fate = self.distribute(publication, message);
+        let outcome = self.distribute(publication, message);
         self.run_queues();
-        Ok(fate)
+        Ok(outcome)
     }
 
     pub fn is_running(&self) -> bool {
@@ -109,15 +109,15 @@ impl Broker {
     }
 
     /// The messages that wait, in the order that they would be delivered.
-    pub fn ready(&self, queue: QueueId) -> Vec<Stored> {
+    pub fn ready(&self, queue: QueueId) -> Vec<MessageInQueue> {
         let mut ready = self.queues[queue].ready.clone();
-        from_fn(|| ready.pop()).map(|entry| Stored::of(&entry)).collect()
+        from_fn(|| ready.pop()).map(|entry| MessageInQueue::of(&entry)).collect()
     }
 
     /// The messages that are delivered and not settled, by channel and then by tag.
-    pub fn unacked(&self, queue: QueueId) -> Vec<Stored> {
+    pub fn unacked(&self, queue: QueueId) -> Vec<MessageInQueue> {
         let all = self.channels.iter().flat_map(|channel| &channel.unacked);
-        all.filter(|open| open.queue == queue).map(|open| Stored::of(&open.entry)).collect()
+        all.filter(|open| open.queue == queue).map(|open| MessageInQueue::of(&open.entry)).collect()
     }
 
     /// The channels that consume from a queue. A single active consumer comes first.

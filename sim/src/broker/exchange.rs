@@ -13,14 +13,14 @@ use super::{Broker, QueueId};
 pub(super) const ALTERNATE: &str = "alternate-exchange";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ExchangeKind {
     Direct,
     Topic,
     Fanout,
     Headers,
 }
 
-impl Kind {
+impl ExchangeKind {
     pub(super) fn named(name: &str) -> Option<Self> {
         [Self::Direct, Self::Topic, Self::Fanout, Self::Headers]
             .into_iter()
@@ -38,7 +38,7 @@ impl Kind {
 }
 
 pub(super) struct Exchange {
-    pub(super) kind: Kind,
+    pub(super) kind: ExchangeKind,
     pub(super) arguments: Table,
     pub(super) bindings: Vec<Binding>,
 }
@@ -52,11 +52,11 @@ pub(super) struct Binding {
 
 pub(super) fn standard() -> BTreeMap<String, Exchange> {
     [
-        ("amq.direct", Kind::Direct),
-        ("amq.fanout", Kind::Fanout),
-        ("amq.headers", Kind::Headers),
-        ("amq.match", Kind::Headers),
-        ("amq.topic", Kind::Topic),
+        ("amq.direct", ExchangeKind::Direct),
+        ("amq.fanout", ExchangeKind::Fanout),
+        ("amq.headers", ExchangeKind::Headers),
+        ("amq.match", ExchangeKind::Headers),
+        ("amq.topic", ExchangeKind::Topic),
     ]
     .map(|(name, kind)| {
         (name.into(), Exchange { kind, arguments: Table::new(), bindings: Vec::new() })
@@ -83,7 +83,8 @@ impl Broker {
     pub(super) fn route(&self, message: &Message) -> SmallVec<[QueueId; 2]> {
         let mut queues = SmallVec::new();
         let mut name = Some(message.exchange.as_str());
-        // Alternate exchanges may form a ring, so no walk is longer than their number.
+        // Alternate exchanges may form a cycle, so the walk stops after visiting as many as there
+        // are.
         for _ in 0..=self.exchanges.len() {
             if name.is_some_and(str::is_empty) {
                 queues.extend(routing_keys(message).filter_map(|key| self.queue_id(key)));
@@ -103,12 +104,12 @@ impl Broker {
 }
 
 impl Binding {
-    fn matches(&self, kind: Kind, message: &Message) -> bool {
+    fn matches(&self, kind: ExchangeKind, message: &Message) -> bool {
         match kind {
-            Kind::Direct => routing_keys(message).any(|key| key == self.key),
-            Kind::Topic => routing_keys(message).any(|key| topic_matches(&self.key, key)),
-            Kind::Fanout => true,
-            Kind::Headers => self.headers_match(&message.properties.headers),
+            ExchangeKind::Direct => routing_keys(message).any(|key| key == self.key),
+            ExchangeKind::Topic => routing_keys(message).any(|key| topic_matches(&self.key, key)),
+            ExchangeKind::Fanout => true,
+            ExchangeKind::Headers => self.headers_match(&message.properties.headers),
         }
     }
 

@@ -6,11 +6,11 @@ use leveret_core::FaultKind;
 use leveret_core::message::Properties;
 use leveret_core::port::{Fault, Password};
 
-use super::ready::Entry;
+use super::ready::QueuedMessage;
 use super::refusal::disconnected;
 use super::{Broker, ChannelId, CloseCause, ConnectionId, Discard, Origin, QueueId, Record};
 
-/// What goes wrong with a confirm. Chance decides whether the message is in its queues.
+/// What goes wrong with a confirm. The chooser decides whether the message reaches its queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConfirmFault {
     /// The broker nacks the publish.
@@ -40,13 +40,13 @@ impl Broker {
         self.run_queues();
     }
 
-    /// Spoils the confirm of the next publish that awaits one. Calls add up.
-    pub fn spoil_next_confirm(&mut self, fault: ConfirmFault) {
+    /// Nacks or loses the confirm of the next publish that awaits one. Each call affects one more.
+    pub fn fail_next_confirm(&mut self, fault: ConfirmFault) {
         self.confirm_faults.push_back(fault);
     }
 
     /// The next ack frees its tags but never reaches the queue, which delivers those messages
-    /// again, as it does when its leader changes. Calls add up.
+    /// again, as it does when its leader changes. Each call affects one more ack.
     pub fn lose_next_ack(&mut self) {
         self.acks_to_lose += 1;
     }
@@ -82,7 +82,7 @@ impl Broker {
     pub fn stop(&mut self) {
         self.running = false;
         let unwritten: Vec<_> = (self.channels.iter().flat_map(|channel| &channel.unconfirmed))
-            .filter(|_| self.chance.one_in(2))
+            .filter(|_| self.chooser.one_in(2))
             .map(|publish| Origin::Published(publish.id))
             .collect();
         for id in (0..self.connections.len()).map(ConnectionId) {
@@ -107,7 +107,7 @@ impl Broker {
         }
         for id in (0..self.queues.len()).map(QueueId) {
             self.retry_dead_letters(id);
-            self.stir(id);
+            self.mark_dirty(id);
         }
         self.run_queues();
     }
@@ -118,7 +118,7 @@ impl Broker {
         self.start();
     }
 
-    /// Ends every lasting fault: it runs, has no alarm, takes logins and spoils nothing more.
+    /// Ends every lasting fault, and forgets the confirm and ack faults that have not happened.
     pub fn heal(&mut self) {
         self.confirm_faults.clear();
         self.acks_to_lose = 0;
@@ -128,8 +128,8 @@ impl Broker {
         self.set_alarm(false);
     }
 
-    fn lose(&mut self, queue: QueueId, why: Discard, doomed: impl FnMut(&Entry) -> bool) {
-        for message in self.queues[queue].ready.remove(doomed) {
+    fn lose(&mut self, queue: QueueId, why: Discard, is_lost: impl FnMut(&QueuedMessage) -> bool) {
+        for message in self.queues[queue].ready.remove(is_lost) {
             self.record(Record::Discarded { message, why });
         }
     }

@@ -50,9 +50,9 @@ pub enum ServerFrame {
 pub enum ChannelReply {
     Opened,
     Answer(Answer),
-    Deliver(Parcel),
+    Deliver(SharedDelivery),
     /// `basic.get-ok`.
-    Got(Parcel),
+    Got(SharedDelivery),
     /// `basic.return`, which comes before the publish's confirm.
     Return(PublicationId),
     /// `basic.ack` or `basic.nack`. With `multiple` it covers every earlier publish too.
@@ -67,7 +67,7 @@ pub enum ChannelReply {
 
 /// A delivery that still shares its message with the queue.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct SharedDelivery {
     /// Absent for a direct reply, which is never in a queue.
     pub id: Option<MessageId>,
     pub tag: Tag,
@@ -76,8 +76,8 @@ pub struct Parcel {
     pub(super) message: Arc<Message>,
 }
 
-impl Parcel {
-    /// What a transport with these limits reports in its place, if it does not take it in.
+impl SharedDelivery {
+    /// What a transport with these limits reports instead of the delivery, if it cannot read it.
     pub(crate) fn withheld(
         &self,
         max_body_bytes: Option<u64>,
@@ -93,7 +93,7 @@ impl Parcel {
     }
 
     /// The delivery, as a client decodes it.
-    pub fn unpack(self) -> Delivery {
+    pub fn into_delivery(self) -> Delivery {
         let mut message = Arc::unwrap_or_clone(self.message);
         if let Some(count) = self.delivery_count {
             message.properties.headers.insert("x-delivery-count".into(), Value::I64(count.into()));

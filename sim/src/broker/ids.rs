@@ -1,5 +1,5 @@
-//! Names for the things in the model. Each kind counts from 0 with no gaps and is never reused,
-//! so a checker can keep its own notes in a `Vec`.
+//! Ids for the things in the model. Each kind counts from 0 with no gaps and is never reused, so an
+//! id can index a `Vec`.
 
 use std::ops::{Index, IndexMut};
 

@@ -1,4 +1,5 @@
-//! What happened, in order, for checkers that trust neither the client nor its counters.
+//! The broker's record of what happened. Checkers read it instead of trusting the client's
+//! counters.
 //!
 //! A message's life starts with [`Record::Enqueued`] and ends with exactly one of
 //! [`Record::Acked`], [`Record::DeadLettered`] and [`Record::Discarded`].
@@ -39,7 +40,7 @@ impl Ledger {
     }
 }
 
-/// One thing that happened. All but `Dialled`, `ChannelNamed` and `Client` are the broker's view.
+/// One thing that happened. All but `Dialled`, `ChannelRequested` and `Client` are the broker's view.
 #[derive(Clone, Debug, PartialEq)]
 #[repr(u8)]
 pub enum Record {
@@ -49,14 +50,14 @@ pub enum Record {
         replica: ReplicaId,
     },
     /// A client began to open a channel.
-    ChannelNamed {
+    ChannelRequested {
         channel: ChannelId,
         connection: ConnectionId,
     },
-    /// The client's end of a channel was given something, or handed something over.
+    /// The code above the transport sent something on this channel, or polled an event from it.
     Client {
         channel: ChannelId,
-        step: ClientStep,
+        op: ClientOp,
     },
 
     ConnectionOpened {
@@ -175,7 +176,7 @@ pub enum Record {
 /// What the code above the transport did or was told, at the moment of the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum ClientStep {
+pub enum ClientOp {
     /// It was handed a delivery, or the message that it asked to get.
     SawDelivery {
         tag: Tag,
@@ -233,7 +234,7 @@ pub enum Requeue {
     AckLost,
 }
 
-/// Why a queue gave a message up.
+/// Why a queue dead-lettered a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Death {
     Rejected,

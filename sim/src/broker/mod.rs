@@ -2,14 +2,14 @@
 //!
 //! Frames go in through [`Broker::receive`] and time through [`Broker::advance`]. Frames come out
 //! of [`Broker::poll_frame`], and [`Broker::next_deadline`] says when time next matters. Every
-//! free choice is put to a [`Chance`], and all that happens is written in the [`Ledger`].
+//! free choice is put to a [`Chooser`], and all that happens is written in the [`Ledger`].
 //!
 //! It has one virtual host, and every queue is durable. Policies, permissions, streams and
 //! `x-expires` are left out, and a plugin's exchange type is refused as unknown. A few words stay
 //! in memory for each connection, channel and queue that there has ever been.
 
 mod arguments;
-mod chance;
+mod chooser;
 mod confirm;
 mod consume;
 mod dead_letter;
@@ -36,13 +36,13 @@ use std::time::Duration;
 use leveret_core::Time;
 use leveret_core::port::Password;
 
-pub use chance::{Chance, Delays, Plain};
-pub use direct::{Depth, Stored};
+pub use chooser::{AlwaysZero, Chooser, Delays};
+pub use direct::{Depth, MessageInQueue};
 pub use faults::ConfirmFault;
 pub(crate) use flaw::flaw_of;
-pub use frame::{ChannelFrame, ChannelReply, ClientFrame, Parcel, ServerFrame};
+pub use frame::{ChannelFrame, ChannelReply, ClientFrame, ServerFrame, SharedDelivery};
 pub use ids::{ChannelId, ConnectionId, MessageId, PublicationId, QueueId, ReplicaId};
-pub use ledger::{ClientStep, CloseCause, Death, Discard, Ledger, Origin, Record, Requeue};
+pub use ledger::{ClientOp, CloseCause, Death, Discard, Ledger, Origin, Record, Requeue};
 pub(crate) use publish::direct_reply_channel;
 pub(crate) use timers::Timers;
 
@@ -102,7 +102,7 @@ enum Timer {
 /// The broker.
 pub struct Broker {
     settings: Settings,
-    chance: Box<dyn Chance>,
+    chooser: Box<dyn Chooser>,
     ledger: Ledger,
     now: Time,
     timers: Timers<Timer>,
@@ -113,11 +113,11 @@ pub struct Broker {
     exchanges: BTreeMap<String, Exchange>,
     queues: Vec<Queue>,
     queue_ids: BTreeMap<String, QueueId>,
-    /// Queues that may have something to deliver, expire or drop. A list and not recursion, since
-    /// one queue's dead letter is work for the next.
-    stirred: VecDeque<QueueId>,
-    messages_named: u64,
-    publications_named: u64,
+    /// Queues that may have something to deliver, expire or drop. They are listed, not run at once,
+    /// because one queue's dead letter makes work for the next and recursion could go deep.
+    dirty_queues: VecDeque<QueueId>,
+    next_message_id: u64,
+    next_publication_id: u64,
 
     running: bool,
     alarm: bool,
@@ -130,10 +130,10 @@ pub struct Broker {
 
 impl Broker {
     /// A running broker with the standard exchanges and no queues, which lets anyone log in.
-    pub fn new(settings: Settings, chance: impl Chance + 'static) -> Self {
+    pub fn new(settings: Settings, chooser: impl Chooser + 'static) -> Self {
         Self {
             settings,
-            chance: Box::new(chance),
+            chooser: Box::new(chooser),
             ledger: Ledger::default(),
             now: Time::ZERO,
             timers: Timers::default(),
@@ -143,9 +143,9 @@ impl Broker {
             exchanges: exchange::standard(),
             queues: Vec::new(),
             queue_ids: BTreeMap::new(),
-            stirred: VecDeque::new(),
-            messages_named: 0,
-            publications_named: 0,
+            dirty_queues: VecDeque::new(),
+            next_message_id: 0,
+            next_publication_id: 0,
             running: true,
             alarm: false,
             refusing_logins: false,
@@ -166,8 +166,8 @@ impl Broker {
     }
 
     /// The source of every choice, for others to share.
-    pub fn chance(&mut self) -> &mut dyn Chance {
-        &mut *self.chance
+    pub fn chooser(&mut self) -> &mut dyn Chooser {
+        &mut *self.chooser
     }
 
     pub fn ledger(&mut self) -> &mut Ledger {
@@ -208,7 +208,7 @@ impl Broker {
             self.now = self.now.max(due);
             match timer {
                 Timer::Confirms(channel) => self.send_due_confirms(channel),
-                Timer::Expiry(queue) => self.stir(queue),
+                Timer::Expiry(queue) => self.mark_dirty(queue),
                 Timer::DeadLetterRetry(queue) => self.retry_dead_letters(queue),
                 Timer::AckTimeout(channel) => self.check_ack_timeout(channel),
                 Timer::Heartbeat(id) => self.end_connection(id, CloseCause::MissedHeartbeats),

@@ -10,8 +10,8 @@ use leveret_core::{Confirm, FaultKind};
 use super::arguments::type_name;
 use super::refusal::{not_found, precondition_failed};
 use super::{
-    Broker, ChannelId, ChannelReply, CloseCause, ConfirmFault, Origin, Parcel, PublicationId,
-    Record, Version,
+    Broker, ChannelId, ChannelReply, CloseCause, ConfirmFault, Origin, PublicationId, Record,
+    SharedDelivery, Version,
 };
 
 pub(super) const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -44,9 +44,9 @@ fn has_old_direct_form(message: &Message) -> bool {
 
 impl Broker {
     /// The id for a client's next publish.
-    pub fn name_publication(&mut self) -> PublicationId {
-        self.publications_named += 1;
-        PublicationId(self.publications_named - 1)
+    pub fn new_publication_id(&mut self) -> PublicationId {
+        self.next_publication_id += 1;
+        PublicationId(self.next_publication_id - 1)
     }
 
     pub(super) fn receive_publish(
@@ -79,19 +79,19 @@ impl Broker {
         }
         let confirming = self.channels[channel].confirming;
         let fault = if confirming { self.confirm_faults.pop_front() } else { None };
-        // Neither a nack nor silence tells the publisher whether the queue has the message.
+        // After a nack or a lost confirm, the message may or may not be in its queues.
         let reaches_queues = match fault {
             None => true,
-            Some(ConfirmFault::Nack) => self.chance.one_in(4),
-            Some(ConfirmFault::Lose) => !self.chance.one_in(2),
+            Some(ConfirmFault::Nack) => self.chooser.one_in(4),
+            Some(ConfirmFault::Lose) => !self.chooser.one_in(2),
         };
-        let fate = if reaches_queues { self.distribute(id, message) } else { Confirm::Nacked };
-        if mandatory && fate == Confirm::Returned {
+        let outcome = if reaches_queues { self.distribute(id, message) } else { Confirm::Nacked };
+        if mandatory && outcome == Confirm::Returned {
             self.record(Record::Returned { publication: id });
             self.reply(channel, ChannelReply::Return(id));
         }
         if confirming {
-            self.confirm(channel, id, fate, fault);
+            self.confirm(channel, id, outcome, fault);
         }
     }
 
@@ -147,8 +147,13 @@ impl Broker {
         {
             if self.awaits_direct_replies(channel) {
                 let tag = self.channels[channel].next_tag();
-                let reply =
-                    Parcel { id: None, tag, redelivered: false, delivery_count: None, message };
+                let reply = SharedDelivery {
+                    id: None,
+                    tag,
+                    redelivered: false,
+                    delivery_count: None,
+                    message,
+                };
                 self.record(Record::RepliedDirectly { publication: id, channel });
                 self.reply(channel, ChannelReply::Deliver(reply));
             }
@@ -162,13 +167,13 @@ impl Broker {
         if message.properties.headers.contains_key("BCC") {
             Arc::make_mut(&mut message).properties.headers.remove("BCC");
         }
-        let mut fate = if targets.is_empty() { Confirm::Returned } else { Confirm::Taken };
+        let mut outcome = if targets.is_empty() { Confirm::Returned } else { Confirm::Taken };
         for queue in targets {
             if !self.enqueue(queue, &message, Origin::Published(id)) {
-                fate = Confirm::Nacked;
+                outcome = Confirm::Nacked;
             }
         }
-        fate
+        outcome
     }
 
     pub(super) fn awaits_direct_replies(&self, channel: ChannelId) -> bool {

@@ -1,29 +1,29 @@
-//! A queue's own work: taking messages in, handing them out, and keeping to its limits.
+//! A queue: it takes messages in, delivers them, and enforces its limits.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use leveret_core::message::{Message, Table};
 
-use super::arguments::{Overflow, Rules};
+use super::arguments::{Overflow, QueueSettings};
 use super::dead_letter::DeadLetter;
 use super::publish::time_to_live;
-use super::ready::{Entry, Ready};
+use super::ready::{QueuedMessage, Ready};
 use super::{Broker, ChannelId, ChannelReply, Death, MessageId, Origin, QueueId, Record, Timer};
 
 pub(super) struct Queue {
     pub(super) name: Arc<str>,
     pub(super) arguments: Table,
-    pub(super) rules: Rules,
+    pub(super) rules: QueueSettings,
     pub(super) ready: Ready,
     pub(super) unacked: usize,
     /// At-least-once dead letters that their route has not taken. They count toward the limits.
     pub(super) held: Vec<DeadLetter>,
-    /// Whose turn is next comes first. So does the single active consumer.
+    /// The consumer whose turn is next comes first, as does the single active consumer.
     pub(super) consumers: VecDeque<ChannelId>,
-    /// It has changed its single active consumer, and delivers nothing that waits until a
-    /// consumer arrives, a message comes back or the old consumer's channel closes.
-    pub(super) dozing: bool,
+    /// RabbitMQ 3.10 has changed the single active consumer, and delivers no waiting message until
+    /// a consumer arrives, a message is requeued or the old consumer's channel closes.
+    pub(super) delivery_paused: bool,
     pub(super) deleted: bool,
 }
 
@@ -40,7 +40,7 @@ impl Queue {
     }
 
     /// A quorum queue only refuses once it is over its limit, so it takes one message too many.
-    fn refuses(&self, entry: &Entry) -> bool {
+    fn refuses(&self, entry: &QueuedMessage) -> bool {
         match self.rules.overflow {
             Overflow::DropHead => false,
             _ if self.rules.quorum => self.is_over_limit(0, 0),
@@ -54,8 +54,8 @@ impl Broker {
     pub(super) fn enqueue(&mut self, id: QueueId, message: &Arc<Message>, origin: Origin) -> bool {
         let queue = &self.queues[id];
         let own_ttl = time_to_live(&message.properties).ok().flatten();
-        let entry = Entry {
-            id: MessageId(self.messages_named),
+        let entry = QueuedMessage {
+            id: MessageId(self.next_message_id),
             origin,
             message: Arc::clone(message),
             expires: own_ttl.into_iter().chain(queue.rules.ttl).min().map(|ttl| self.now + ttl),
@@ -67,30 +67,31 @@ impl Broker {
             self.record(Record::Refused { queue: id, origin });
             return false;
         }
-        self.messages_named += 1;
+        self.next_message_id += 1;
         let content = Arc::clone(message);
         self.record(Record::Enqueued { message: entry.id, queue: id, origin, content });
         if refused {
             self.dead_letter(id, entry, Death::LengthLimit);
         } else {
             let queue = &mut self.queues[id];
-            queue.dozing &= queue.ready.head().is_some();
+            queue.delivery_paused &= queue.ready.head().is_some();
             queue.ready.push_back(entry);
-            self.stir(id);
+            self.mark_dirty(id);
         }
         !refused
     }
 
-    pub(super) fn stir(&mut self, id: QueueId) {
-        if !self.stirred.contains(&id) {
-            self.stirred.push_back(id);
+    pub(super) fn mark_dirty(&mut self, id: QueueId) {
+        if !self.dirty_queues.contains(&id) {
+            self.dirty_queues.push_back(id);
         }
     }
 
-    /// Lets the queues do all that they can. Every public call that may stir one ends here.
+    /// Lets the dirty queues deliver and expire what they can. Every public method that may mark a
+    /// queue dirty calls this last.
     pub(super) fn run_queues(&mut self) {
         while self.running
-            && let Some(id) = self.stirred.pop_front()
+            && let Some(id) = self.dirty_queues.pop_front()
         {
             while self.move_head(id) {}
             let expiry = self.queues[id].ready.head().and_then(|head| head.expires);
@@ -98,12 +99,13 @@ impl Broker {
         }
     }
 
-    /// Delivers or gives up the first message, if either is due. Only the first can expire.
+    /// Delivers or dead-letters the first message, if either is due. Only the first can expire.
     fn move_head(&mut self, id: QueueId) -> bool {
         let queue = &self.queues[id];
         let Some(head) = queue.ready.head() else { return false };
-        // A consumer with room wins a tie, which is how a time to live of 0 can be met.
-        let fate = match (head.expires, self.consumer_with_room(queue)) {
+        // A consumer with room gets a message that expires right now, so a time to live of 0 can be
+        // met.
+        let outcome = match (head.expires, self.consumer_with_room(queue)) {
             (Some(expiry), _) if expiry < self.now => Err(Death::Expired),
             (_, Some(turn)) => Ok(turn),
             (Some(expiry), None) if expiry == self.now => Err(Death::Expired),
@@ -114,14 +116,14 @@ impl Broker {
         };
         let queue = &mut self.queues[id];
         let Some(entry) = queue.ready.pop() else { return false };
-        match fate {
+        match outcome {
             Ok(turn) => {
                 let channel = queue.consumers[turn];
                 if !queue.rules.single_active_consumer {
                     queue.consumers.rotate_left(turn + 1);
                 }
-                let parcel = self.hand_out(channel, id, entry, true);
-                self.reply(channel, ChannelReply::Deliver(parcel));
+                let delivery = self.make_delivery(channel, id, entry, true);
+                self.reply(channel, ChannelReply::Deliver(delivery));
             }
             Err(death) => self.dead_letter(id, entry, death),
         }
@@ -129,7 +131,7 @@ impl Broker {
     }
 
     fn consumer_with_room(&self, queue: &Queue) -> Option<usize> {
-        if queue.dozing {
+        if queue.delivery_paused {
             return None;
         }
         let active = if queue.rules.single_active_consumer { 1 } else { usize::MAX };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leveret_core::Time;
 use leveret_core::message::Message;
 
-use super::arguments::Rules;
+use super::arguments::QueueSettings;
 use super::{MessageId, Origin, Version};
 
 /// A quorum queue's priorities above this are high.
@@ -16,7 +16,7 @@ const HIGH_RUN: u8 = 2;
 
 /// A message in a queue.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct QueuedMessage {
     pub(super) id: MessageId,
     pub(super) origin: Origin,
     pub(super) message: Arc<Message>,
@@ -25,7 +25,7 @@ pub(super) struct Entry {
     pub(super) returns: u32,
 }
 
-impl Entry {
+impl QueuedMessage {
     pub(super) fn bytes(&self) -> u64 {
         self.message.body.len() as u64
     }
@@ -33,8 +33,9 @@ impl Entry {
 
 #[derive(Clone, Default)]
 pub(super) struct Ready {
-    /// Lowest priority first. A quorum queue has one more, on top, for messages that came back.
-    lanes: Vec<VecDeque<Entry>>,
+    /// One list for each priority, lowest first. A quorum queue has one more, on top, for requeued
+    /// messages.
+    levels: Vec<VecDeque<QueuedMessage>>,
     quorum: bool,
     two_priorities: bool,
     high_run: u8,
@@ -43,10 +44,10 @@ pub(super) struct Ready {
 }
 
 impl Ready {
-    pub(super) fn new(rules: &Rules, version: Version) -> Self {
-        let lanes = if rules.quorum { 3 } else { usize::from(rules.max_priority) + 1 };
+    pub(super) fn new(rules: &QueueSettings, version: Version) -> Self {
+        let levels = if rules.quorum { 3 } else { usize::from(rules.max_priority) + 1 };
         Self {
-            lanes: vec![VecDeque::new(); lanes],
+            levels: vec![VecDeque::new(); levels],
             quorum: rules.quorum,
             two_priorities: rules.quorum && version == Version::V4_2,
             ..Self::default()
@@ -61,44 +62,52 @@ impl Ready {
         self.bytes
     }
 
-    pub(super) fn push_back(&mut self, entry: Entry) {
-        let lane = self.lane_of(&entry);
-        self.insert(lane, self.lanes[lane].len(), entry);
+    pub(super) fn push_back(&mut self, entry: QueuedMessage) {
+        let level = self.level_of(&entry);
+        self.insert(level, self.levels[level].len(), entry);
     }
 
-    /// A classic queue restores the first order. A quorum queue keeps the order of coming back.
-    pub(super) fn put_back(&mut self, entry: Entry) {
+    /// Requeues a message. A classic queue puts it in its original position. A quorum queue puts it
+    /// behind the other requeued messages.
+    pub(super) fn put_back(&mut self, entry: QueuedMessage) {
         if self.quorum {
-            self.insert(2, self.lanes[2].len(), entry);
+            self.insert(2, self.levels[2].len(), entry);
         } else {
-            let lane = self.lane_of(&entry);
-            self.insert(lane, self.lanes[lane].partition_point(|ahead| ahead.id < entry.id), entry);
+            let level = self.level_of(&entry);
+            self.insert(
+                level,
+                self.levels[level].partition_point(|ahead| ahead.id < entry.id),
+                entry,
+            );
         }
     }
 
-    pub(super) fn head(&self) -> Option<&Entry> {
-        self.lanes[self.next_lane()?].front()
+    pub(super) fn head(&self) -> Option<&QueuedMessage> {
+        self.levels[self.next_level()?].front()
     }
 
-    pub(super) fn pop(&mut self) -> Option<Entry> {
-        let lane = self.next_lane()?;
-        match lane {
+    pub(super) fn pop(&mut self) -> Option<QueuedMessage> {
+        let level = self.next_level()?;
+        match level {
             0 => self.high_run = 0,
             1 => self.high_run = HIGH_RUN.min(self.high_run + 1),
             _ => {}
         }
-        let entry = self.lanes[lane].pop_front()?;
+        let entry = self.levels[level].pop_front()?;
         self.len -= 1;
         self.bytes -= entry.bytes();
         Some(entry)
     }
 
-    /// Takes out the messages that `doomed` picks.
-    pub(super) fn remove(&mut self, mut doomed: impl FnMut(&Entry) -> bool) -> Vec<MessageId> {
+    /// Removes the messages that `is_lost` picks, and returns their ids.
+    pub(super) fn remove(
+        &mut self,
+        mut is_lost: impl FnMut(&QueuedMessage) -> bool,
+    ) -> Vec<MessageId> {
         let mut removed = Vec::new();
-        for lane in &mut self.lanes {
-            lane.retain(|entry| {
-                let goes = doomed(entry);
+        for level in &mut self.levels {
+            level.retain(|entry| {
+                let goes = is_lost(entry);
                 if goes {
                     self.len -= 1;
                     self.bytes -= entry.bytes();
@@ -110,30 +119,30 @@ impl Ready {
         removed
     }
 
-    fn insert(&mut self, lane: usize, place: usize, entry: Entry) {
+    fn insert(&mut self, level: usize, position: usize, entry: QueuedMessage) {
         self.len += 1;
         self.bytes += entry.bytes();
-        match &mut self.lanes[lane] {
-            lane if place == lane.len() => lane.push_back(entry),
-            lane => lane.insert(place, entry),
+        match &mut self.levels[level] {
+            level if position == level.len() => level.push_back(entry),
+            level => level.insert(position, entry),
         }
     }
 
-    fn lane_of(&self, entry: &Entry) -> usize {
+    fn level_of(&self, entry: &QueuedMessage) -> usize {
         let priority = entry.message.properties.priority.unwrap_or(0);
         if self.quorum {
             usize::from(self.two_priorities && priority > NORMAL_PRIORITY)
         } else {
-            usize::from(priority).min(self.lanes.len() - 1)
+            usize::from(priority).min(self.levels.len() - 1)
         }
     }
 
-    fn next_lane(&self) -> Option<usize> {
-        let top = self.lanes.iter().rposition(|lane| !lane.is_empty())?;
+    fn next_level(&self) -> Option<usize> {
+        let top = self.levels.iter().rposition(|level| !level.is_empty())?;
         let normal_is_due = self.quorum
             && top == 1
             && self.high_run == HIGH_RUN
-            && self.lanes[0].front().is_some_and(|normal| normal.id < self.lanes[1][0].id);
+            && self.levels[0].front().is_some_and(|normal| normal.id < self.levels[1][0].id);
         Some(if normal_is_due { 0 } else { top })
     }
 }

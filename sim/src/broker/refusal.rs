@@ -1,4 +1,4 @@
-//! RabbitMQ's errors, in its own words.
+//! RabbitMQ's errors, with the texts that it uses.
 
 use std::fmt::Display;
 

@@ -21,7 +21,7 @@ pub(super) struct Connection {
     pub(super) open: bool,
     pub(super) user: String,
     heartbeat: Duration,
-    channels_named: usize,
+    channels_opened: usize,
     /// The open ones.
     channels: Vec<ChannelId>,
     pub(super) has_published: bool,
@@ -32,13 +32,13 @@ pub(super) struct Connection {
 
 pub(super) struct Channel {
     pub(super) connection: ConnectionId,
-    /// What error texts call it.
+    /// Its number on its connection, which error texts show.
     pub(super) number: usize,
     pub(super) open: bool,
     pub(super) prefetch_count: u16,
     pub(super) consumer: Option<Consumer>,
-    /// The queue that its cancel left dozing.
-    pub(super) left_dozing: Option<QueueId>,
+    /// The queue whose deliveries this channel's cancel has paused.
+    pub(super) paused_queue: Option<QueueId>,
     pub(super) last_tag: Tag,
     /// In tag order.
     pub(super) unacked: VecDeque<Unacked>,
@@ -56,28 +56,28 @@ impl Channel {
 
 impl Broker {
     /// The id for a connection that a client is about to open.
-    pub fn name_connection(&mut self) -> ConnectionId {
+    pub fn new_connection_id(&mut self) -> ConnectionId {
         self.connections.push(Connection::default());
         ConnectionId(self.connections.len() - 1)
     }
 
     /// The id for a channel that a client is about to open.
-    pub fn name_channel(&mut self, connection: ConnectionId) -> ChannelId {
+    pub fn new_channel_id(&mut self, connection: ConnectionId) -> ChannelId {
         let channel = ChannelId(self.channels.len());
-        self.connections[connection].channels_named += 1;
+        self.connections[connection].channels_opened += 1;
         self.channels.push(Channel {
             connection,
-            number: self.connections[connection].channels_named,
+            number: self.connections[connection].channels_opened,
             open: false,
             prefetch_count: 0,
             consumer: None,
-            left_dozing: None,
+            paused_queue: None,
             last_tag: Tag(0),
             unacked: VecDeque::new(),
             confirming: false,
             unconfirmed: Vec::new(),
         });
-        self.record(Record::ChannelNamed { channel, connection });
+        self.record(Record::ChannelRequested { channel, connection });
         channel
     }
 
@@ -104,7 +104,7 @@ impl Broker {
     pub fn peer_fell_silent(&mut self, id: ConnectionId) {
         let Connection { open, heartbeat, .. } = self.connections[id];
         if open {
-            let noticed = self.now + heartbeat + heartbeat + self.chance().up_to(heartbeat);
+            let noticed = self.now + heartbeat + heartbeat + self.chooser().up_to(heartbeat);
             self.timers.no_later_than(Timer::Heartbeat(id), noticed);
         }
     }
@@ -166,7 +166,8 @@ impl Broker {
             }
             ChannelFrame::Request(request) => match self.answer(id, *request) {
                 Ok(reply) => self.reply(id, reply),
-                // The refusals that have no kind of their own are AMQP's connection errors.
+                // A refusal of the kind `Other` is a connection error in AMQP, and not a channel
+                // error.
                 Err(fault) if fault.kind() == FaultKind::Other => {
                     let cause = CloseCause::RequestRefused(fault.kind());
                     self.fail_connection(connection, cause, disconnected(fault.text()));
@@ -248,9 +249,9 @@ impl Broker {
         self.record(Record::ChannelClosed { channel: id, cause });
         self.end_consumer(id, false);
         self.requeue_all(id);
-        if let Some(queue) = self.channels[id].left_dozing.take() {
-            self.queues[queue].dozing = false;
-            self.stir(queue);
+        if let Some(queue) = self.channels[id].paused_queue.take() {
+            self.queues[queue].delivery_paused = false;
+            self.mark_dirty(queue);
         }
         self.timers.set(Timer::Confirms(id), None);
         let channel = &mut self.channels[id];

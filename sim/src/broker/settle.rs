@@ -2,14 +2,14 @@
 
 use leveret_core::{Settlement, Tag, Time};
 
-use super::ready::Entry;
+use super::ready::QueuedMessage;
 use super::refusal::precondition_failed;
 use super::{Broker, ChannelId, CloseCause, Death, Discard, QueueId, Record, Requeue, Timer};
 
 pub(super) struct Unacked {
     pub(super) tag: Tag,
     pub(super) queue: QueueId,
-    pub(super) entry: Entry,
+    pub(super) entry: QueuedMessage,
     /// It went to a consumer, and was not fetched with `basic.get`.
     pub(super) consumed: bool,
     pub(super) deadline: Time,
@@ -25,8 +25,8 @@ impl Broker {
         };
         let unacked = &self.channels[channel].unacked;
         let (first, count) = match unacked.binary_search_by_key(&tag, |open| open.tag) {
-            Ok(place) if multiple => (0, place + 1),
-            Ok(place) => (place, 1),
+            Ok(position) if multiple => (0, position + 1),
+            Ok(position) => (position, 1),
             Err(_) if multiple && tag == Tag(0) => (0, unacked.len()),
             Err(_) => {
                 let fault = precondition_failed(format_args!("unknown delivery tag {}", tag.0));
@@ -62,7 +62,7 @@ impl Broker {
         }
     }
 
-    /// The timer is not moved on each ack, so it may fire for a delivery that is long settled.
+    /// The timer is not moved on each ack, so it may fire for a delivery that was settled long ago.
     pub(super) fn check_ack_timeout(&mut self, channel: ChannelId) {
         let deadline = self.channels[channel].unacked.front().map(|oldest| oldest.deadline);
         if deadline.is_none_or(|deadline| deadline > self.now) {
@@ -77,10 +77,13 @@ impl Broker {
         self.fail_channel(channel, CloseCause::AckTimeout, fault);
     }
 
-    fn take_unacked(&mut self, id: ChannelId, place: usize) -> Option<Unacked> {
+    fn take_unacked(&mut self, id: ChannelId, position: usize) -> Option<Unacked> {
         let channel = &mut self.channels[id];
-        let unacked =
-            if place == 0 { channel.unacked.pop_front() } else { channel.unacked.remove(place) }?;
+        let unacked = if position == 0 {
+            channel.unacked.pop_front()
+        } else {
+            channel.unacked.remove(position)
+        }?;
         if let Some(consumer) = &mut channel.consumer
             && unacked.consumed
             && unacked.tag >= consumer.first_tag
@@ -91,23 +94,23 @@ impl Broker {
             self.timers.set(Timer::AckTimeout(id), None);
         }
         self.queues[unacked.queue].unacked -= 1;
-        self.stir(unacked.queue);
+        self.mark_dirty(unacked.queue);
         Some(unacked)
     }
 
-    fn requeue(&mut self, id: QueueId, mut entry: Entry, cause: Requeue) {
+    fn requeue(&mut self, id: QueueId, mut entry: QueuedMessage, cause: Requeue) {
         let message = entry.id;
         let queue = &mut self.queues[id];
         if queue.deleted {
             return self.record(Record::Discarded { message, why: Discard::QueueDeleted });
         }
-        queue.dozing = false;
+        queue.delivery_paused = false;
         entry.returns = entry.returns.saturating_add(1);
         match queue.rules.delivery_limit {
             Some(limit) if i64::from(entry.returns) > limit => {
                 return self.dead_letter(id, entry, Death::DeliveryLimit);
             }
-            // With no limit to end a requeue loop, a quorum queue writes the message anew.
+            // A quorum queue with no delivery limit puts a requeued message at the tail.
             None if queue.rules.quorum && cause == Requeue::Asked => queue.ready.push_back(entry),
             _ => queue.ready.put_back(entry),
         }

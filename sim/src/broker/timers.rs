@@ -1,8 +1,9 @@
 use leveret_core::Time;
 
-/// At most one deadline for each key. None is ever stale, so "no deadline" means idle.
+/// At most one deadline for each key. A cancelled deadline is removed, so having none means idle.
 pub(crate) struct Timers<K> {
-    /// Latest first. There are a few for each connection, which is too few for a tree to pay.
+    /// Sorted with the latest first. There are only a few for each connection, so a `Vec` beats a
+    /// tree.
     by_time: Vec<(Time, K)>,
 }
 
@@ -15,17 +16,17 @@ impl<K> Default for Timers<K> {
 impl<K: Copy + Ord> Timers<K> {
     pub(crate) fn set(&mut self, key: K, deadline: Option<Time>) {
         match self.by_time.iter().position(|&(_, other)| other == key) {
-            Some(place) if Some(self.by_time[place].0) == deadline => return,
-            Some(place) => drop(self.by_time.remove(place)),
+            Some(position) if Some(self.by_time[position].0) == deadline => return,
+            Some(position) => drop(self.by_time.remove(position)),
             None => {}
         }
         if let Some(due) = deadline {
-            let place = self.by_time.partition_point(|&later| later > (due, key));
-            self.by_time.insert(place, (due, key));
+            let position = self.by_time.partition_point(|&later| later > (due, key));
+            self.by_time.insert(position, (due, key));
         }
     }
 
-    /// Sets the deadline, unless an earlier one stands.
+    /// Sets the deadline, unless the key already has an earlier one.
     pub(crate) fn no_later_than(&mut self, key: K, due: Time) {
         if !self.by_time.iter().any(|&(set, other)| other == key && set <= due) {
             self.set(key, Some(due));

@@ -8,8 +8,8 @@ use leveret_core::FaultKind;
 use leveret_core::message::Table;
 use leveret_core::port::{Answer, Fault};
 
-use super::arguments::{self, Rules};
-use super::exchange::{ALTERNATE, Binding, Exchange, Kind};
+use super::arguments::{self, QueueSettings};
+use super::exchange::{ALTERNATE, Binding, Exchange, ExchangeKind};
 use super::publish::direct_reply_channel;
 use super::queue::Queue;
 use super::ready::Ready;
@@ -28,7 +28,7 @@ impl Broker {
         kind: &str,
         arguments: Table,
     ) -> Result<(), Fault> {
-        let Some(kind) = Kind::named(kind) else {
+        let Some(kind) = ExchangeKind::named(kind) else {
             let text = format!("unknown exchange type '{kind}'");
             return Err(match self.settings.version {
                 Version::V4_2 => precondition_failed(text),
@@ -64,7 +64,7 @@ impl Broker {
             arguments::check_same_queue(name, &arguments, &self.queues[id].arguments)?;
             return Ok(id);
         }
-        let rules = Rules::read(name, &arguments, version)?;
+        let rules = QueueSettings::read(name, &arguments, version)?;
         let id = QueueId(self.queues.len());
         self.queue_ids.insert(name.into(), id);
         let name: Arc<str> = name.into();
@@ -77,7 +77,7 @@ impl Broker {
             unacked: 0,
             held: Vec::new(),
             consumers: VecDeque::new(),
-            dozing: false,
+            delivery_paused: false,
             deleted: false,
         });
         Ok(id)

@@ -3,18 +3,18 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::account::Account;
-use super::files::Place;
+use super::files::TestFiles;
 use super::shrink::Shrunk;
+use super::stored_failure::StoredFailure;
 use super::{Trace, TraceError};
 use crate::FailureKind;
 use crate::problem::Problem;
 use crate::sim::Run;
-use crate::story::{Story, html};
+use crate::timeline::{Timeline, html};
 
 pub(super) const TIMELINE_LINES: usize = 40;
 
-/// A failed scenario. `Display` and `Debug` both tell its story, so `main` can return it.
+/// A failed scenario. `Display` and `Debug` both print its timeline, so `main` can return it.
 #[derive(Clone)]
 pub struct Failure(Box<Details>);
 
@@ -91,16 +91,16 @@ impl Failure {
     pub(super) fn new(run: &Run, seed: Option<u64>, name: String) -> Self {
         let problem = run.problem.clone().expect("only a run with a problem is a failure");
         let heading = seed.map_or("The run failed.".into(), |seed| format!("Seed {seed} failed."));
-        let story = Story::of(&run.journal);
-        let timeline = story.brief(TIMELINE_LINES);
-        let account = Account::new(heading.clone(), &problem.to_string(), story);
+        let whole = Timeline::of(&run.journal);
+        let timeline = whole.brief(TIMELINE_LINES);
+        let stored = StoredFailure::new(heading.clone(), &problem.to_string(), whole);
         Self(Box::new(Details {
             seed,
             messages: run.messages(),
             faults: run.faults(),
             heading,
             timeline,
-            trace: Some(Trace::of(run, seed, name, account)),
+            trace: Some(Trace::of(run, seed, name, stored)),
             ..Self::bare(problem)
         }))
     }
@@ -111,7 +111,7 @@ impl Failure {
         self
     }
 
-    pub(super) fn tell_of_shrinking(&mut self, before: (usize, usize), shrunk: &Shrunk) {
+    pub(super) fn describe_shrinking(&mut self, before: (usize, usize), shrunk: &Shrunk) {
         let after = (self.messages(), self.faults());
         let heading = &mut self.0.heading;
         *heading += &match before == after {
@@ -123,25 +123,25 @@ impl Failure {
             (true, 0) => *heading += "\nIt needs only a slow network or another order of tasks.",
             (true, _) => {}
         }
-        if shrunk.counts_on_messages {
+        if shrunk.fails_without_messages {
             *heading += "\nNo message was left out, since it fails in the same place with none at \
                 all. For a shorter story, assert on what Sim::publish returns.";
         }
-        self.0.trace.iter_mut().for_each(|trace| trace.account.heading.clone_from(heading));
+        self.0.trace.iter_mut().for_each(|trace| trace.stored.heading.clone_from(heading));
     }
 
-    pub(super) fn save(&mut self, run: &Run, place: &Place) {
+    pub(super) fn save(&mut self, run: &Run, files: &TestFiles) {
         let details = &mut *self.0;
         let trace = details.trace.as_ref().map(Trace::encode).unwrap_or_default();
-        let saved = place.write("trace", &trace);
-        let command = saved.as_ref().map(|path| place.replay_command(path));
+        let saved = files.write("trace", &trace);
+        let command = saved.as_ref().map(|path| files.replay_command(path));
         let page = html::Page {
-            title: &place.name,
+            title: &files.name,
             heading: &details.heading,
             problem: &details.problem.to_string(),
             command: command.as_deref().ok(),
         };
-        let drawn = place.write("html", page.render(&Story::of(&run.journal)).as_bytes());
+        let drawn = files.write("html", page.render(&Timeline::of(&run.journal)).as_bytes());
         let shown = drawn.as_ref().map(|path| path.display().to_string());
         let keep = "commit the trace, and test leveret_sim::replay(its path, the scenario)";
         let keep = saved.as_ref().map(|_| keep.to_owned());

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use super::REPLAY;
 
-pub(super) struct Place {
-    /// The test's or the program's, with a number from the second check in it.
+pub(super) struct TestFiles {
+    /// The name of the test or the program. A test's second and later checks add a number.
     pub(super) name: String,
     test: Option<String>,
     directory: Option<PathBuf>,
 }
 
-impl Place {
+impl TestFiles {
     /// The standard harness runs each test on a thread of its own, which has the test's name.
     pub(super) fn here(directory: Option<PathBuf>) -> Self {
         thread_local!(static CHECKS: Cell<u32> = const { Cell::new(0) });
@@ -39,7 +39,7 @@ impl Place {
         Ok(near.unwrap_or(&path).into())
     }
 
-    /// For a POSIX shell.
+    /// The command that replays `trace`, quoted for a POSIX shell.
     pub(super) fn replay_command(&self, trace: &Path) -> String {
         let program = env::current_exe().unwrap_or_default();
         let arguments = || env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
@@ -73,7 +73,7 @@ fn program_name() -> String {
     program.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Cargo marks its target directory as a cache.
+/// `leveret-sim` in Cargo's target directory, which is recognized by its `CACHEDIR.TAG`.
 fn default_directory() -> PathBuf {
     let program = env::current_exe().unwrap_or_default();
     let target = program.ancestors().find(|folder| folder.join("CACHEDIR.TAG").is_file());

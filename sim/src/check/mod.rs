@@ -1,20 +1,20 @@
-//! Running a scenario over many seeds, and making the most of the first that fails.
+//! Runs a scenario over many seeds, and shrinks and saves the first run that fails.
 
-mod account;
 mod determinism;
 mod failure;
 mod files;
 mod shrink;
+mod stored_failure;
 mod trace;
 
 use std::path::{Path, PathBuf};
 
-pub use account::TraceLine;
 pub use failure::Failure;
+pub use stored_failure::TraceLine;
 pub use trace::{Trace, TraceError};
 
-use self::files::Place;
-use crate::choice::Backing;
+use self::files::TestFiles;
+use crate::choice::ChoiceSource;
 use crate::sim::Run;
 use crate::{FailureKind, Sim};
 
@@ -24,7 +24,7 @@ type Scenario<'a> = &'a dyn Fn(&mut Sim);
 const REPLAY: &str = "LEVERET_REPLAY";
 
 /// Runs `scenario` once for each seed in `0..seeds`. If one fails, it is shrunk and saved, and
-/// this panics with its story.
+/// this panics with its timeline.
 ///
 /// The scenario is run many times, so it must make all its state afresh.
 ///
@@ -58,9 +58,9 @@ pub fn replay(path: impl AsRef<Path>, scenario: impl Fn(&mut Sim)) {
 /// Runs `scenario` with every choice taken from a fuzzer's bytes, and panics as [`check`] does.
 #[track_caller]
 pub fn fuzz(bytes: &[u8], scenario: impl Fn(&mut Sim)) {
-    let run = Sim::perform(Backing::Bytes(Vec::from(bytes).into_iter()), &scenario);
+    let run = Sim::run_scenario(ChoiceSource::Bytes(Vec::from(bytes).into_iter()), &scenario);
     if run.problem.is_some() {
-        expect(Err(investigate(run, None, &Place::here(None), &scenario)));
+        expect(Err(shrink_and_save(run, None, &TestFiles::here(None), &scenario)));
     }
 }
 
@@ -105,22 +105,22 @@ impl Check {
 
     /// Runs the seeds up to the first that fails.
     pub fn run(&self, scenario: impl Fn(&mut Sim)) -> Result<(), Failure> {
-        let place = Place::here(self.directory.clone());
+        let files = TestFiles::here(self.directory.clone());
         if let Some(path) = std::env::var_os(REPLAY).filter(|path| !path.is_empty()) {
             let trace = Trace::load(&path)?;
-            if trace.name == place.name {
+            if trace.name == files.name {
                 return trace.replay(scenario);
             }
             eprintln!(
                 "{REPLAY} is a trace of {:?}, so {:?} runs its seeds.",
-                trace.name, place.name
+                trace.name, files.name
             );
         }
         for index in 0..self.seeds {
             let seed = self.first_seed.wrapping_add(index);
-            let run = Sim::perform(Backing::seed(seed), &scenario);
+            let run = Sim::run_scenario(ChoiceSource::seed(seed), &scenario);
             if run.problem.is_some() {
-                return Err(investigate(run, Some(seed), &place, &scenario));
+                return Err(shrink_and_save(run, Some(seed), &files, &scenario));
             }
             if index % self.rerun_one_in == 0 {
                 determinism::rerun(&run, Some(seed), &scenario)?;
@@ -135,18 +135,23 @@ fn replay_file(path: &Path, scenario: Scenario<'_>) -> Result<(), Failure> {
 }
 
 /// Shrinks a failed run and saves it, if it can be repeated at all.
-fn investigate(run: Run, seed: Option<u64>, place: &Place, scenario: Scenario<'_>) -> Failure {
+fn shrink_and_save(
+    run: Run,
+    seed: Option<u64>,
+    files: &TestFiles,
+    scenario: Scenario<'_>,
+) -> Failure {
     if run.problem.as_ref().is_some_and(|problem| problem.kind == FailureKind::Escaped) {
-        return Failure::new(&run, seed, place.name.clone());
+        return Failure::new(&run, seed, files.name.clone());
     }
     if let Err(divergence) = determinism::rerun(&run, seed, scenario) {
         return divergence;
     }
     let before = (run.messages(), run.faults());
     let shrunk = shrink::shrink(run, scenario);
-    let mut failure = Failure::new(&shrunk.run, seed, place.name.clone());
-    failure.tell_of_shrinking(before, &shrunk);
-    failure.save(&shrunk.run, place);
+    let mut failure = Failure::new(&shrunk.run, seed, files.name.clone());
+    failure.describe_shrinking(before, &shrunk);
+    failure.save(&shrunk.run, files);
     failure
 }
 

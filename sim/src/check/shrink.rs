@@ -7,12 +7,12 @@
 use std::time::Duration;
 
 use super::Scenario;
-use crate::choice::{Backing, Lane, Strike, Tape};
+use crate::choice::{ChoiceKind, ChoiceLog, ChoiceSource, SeededFault};
 use crate::sim::Run;
-use crate::story::Story;
+use crate::timeline::Timeline;
 use crate::{Fault, Link, Moment, Sim, When};
 
-/// Counted and not timed, so that a loaded machine shrinks to the same story.
+/// The budget counts runs and entries, not time, so a busy machine shrinks to the same result.
 const MOST_RUNS: usize = 3_000;
 const MOST_ENTRIES: usize = 4_000_000;
 
@@ -21,7 +21,7 @@ pub(super) struct Shrunk {
     /// The same messages pass when nothing goes wrong.
     pub(super) needs_faults: bool,
     /// The scenario fails in the same way with no messages and no faults.
-    pub(super) counts_on_messages: bool,
+    pub(super) fails_without_messages: bool,
 }
 
 struct Shrinker<'a> {
@@ -32,41 +32,42 @@ struct Shrinker<'a> {
 }
 
 pub(super) fn shrink(run: Run, scenario: Scenario<'_>) -> Shrunk {
-    let best = Shrunk { run, needs_faults: false, counts_on_messages: false };
+    let best = Shrunk { run, needs_faults: false, fails_without_messages: false };
     let mut shrinker = Shrinker { scenario, best, runs: 0, entries: 0 };
 
-    let calm = shrinker.tape().calm();
-    let none = Tape { left_out: shrinker.kept().into_iter().collect(), ..calm.clone() };
-    match shrinker.fails_alike(calm) {
+    let without_faults = shrinker.log().without_faults();
+    let none =
+        ChoiceLog { left_out: shrinker.kept().into_iter().collect(), ..without_faults.clone() };
+    match shrinker.fails_the_same_way(without_faults) {
         Some(run) => shrinker.best.run = run,
         None => shrinker.best.needs_faults = true,
     }
-    shrinker.best.counts_on_messages =
-        !none.left_out.is_empty() && shrinker.fails_alike(none).is_some();
+    shrinker.best.fails_without_messages =
+        !none.left_out.is_empty() && shrinker.fails_the_same_way(none).is_some();
 
     loop {
-        let before = weight(&shrinker.best.run);
-        shrinker.calm_the_weather();
+        let before = size_of_run(&shrinker.best.run);
+        shrinker.remove_disturbances();
         shrinker.drop_faults();
         shrinker.drop_messages();
         shrinker.move_faults();
-        shrinker.soften_faults();
-        shrinker.zero_lanes();
-        if weight(&shrinker.best.run) == before {
+        shrinker.shorten_faults();
+        shrinker.zero_choices();
+        if size_of_run(&shrinker.best.run) == before {
             return shrinker.best;
         }
     }
 }
 
-/// Each step lowers this, so shrinking ends.
-fn weight(run: &Run) -> impl Ord + use<> {
-    let choices = || run.tape.lanes.iter().flatten().chain(run.tape.slips.values());
-    let lengths = run.tape.strikes.iter().map(|strike| {
-        strike.when.delay + strike.fault.clone().span_mut().map_or(Duration::ZERO, |span| *span)
+/// Orders runs by size. Each accepted change lowers it, so shrinking always ends.
+fn size_of_run(run: &Run) -> impl Ord + use<> {
+    let choices = || run.log.sequences.iter().flatten().chain(run.log.fake_choices.values());
+    let lengths = run.log.faults.iter().map(|seeded| {
+        seeded.when.delay + seeded.fault.clone().span_mut().map_or(Duration::ZERO, |span| *span)
     });
     (
         run.messages() + run.faults(),
-        run.tape.strikes.len(),
+        run.log.faults.len(),
         choices().filter(|&&choice| choice != 0).count(),
         choices().map(|&choice| u64::from(choice)).sum::<u64>(),
         lengths.sum::<Duration>(),
@@ -74,35 +75,37 @@ fn weight(run: &Run) -> impl Ord + use<> {
 }
 
 impl Shrinker<'_> {
-    fn tape(&self) -> &Tape {
-        &self.best.run.tape
+    fn log(&self) -> &ChoiceLog {
+        &self.best.run.log
     }
 
     fn kept(&self) -> Vec<usize> {
         let all = 1..=self.best.run.digests.len();
-        all.filter(|number| !self.tape().left_out.contains(number)).collect()
+        all.filter(|number| !self.log().left_out.contains(number)).collect()
     }
 
-    fn fails_alike(&mut self, tape: Tape) -> Option<Run> {
-        let run = Sim::perform(Backing::Tape(tape), self.scenario);
+    fn fails_the_same_way(&mut self, log: ChoiceLog) -> Option<Run> {
+        let run = Sim::run_scenario(ChoiceSource::Log(log), self.scenario);
         (self.runs, self.entries) = (self.runs + 1, self.entries + run.entries);
         let (found, wanted) = (run.problem.as_ref()?, self.best.run.problem.as_ref()?);
-        ((found.kind, &found.place) == (wanted.kind, &wanted.place)).then_some(run)
+        ((found.kind, &found.location) == (wanted.kind, &wanted.location)).then_some(run)
     }
 
-    /// Keeps the changed tape if it is smaller and tells the same story.
-    fn attempt(&mut self, change: impl FnOnce(&mut Tape)) -> bool {
+    /// Runs the changed log, and keeps it if the run is smaller and fails in the same way.
+    fn attempt(&mut self, change: impl FnOnce(&mut ChoiceLog)) -> bool {
         if self.runs >= MOST_RUNS || self.entries >= MOST_ENTRIES {
             return false;
         }
-        let mut tape = self.tape().clone();
-        change(&mut tape);
-        if tape == *self.tape() {
+        let mut log = self.log().clone();
+        change(&mut log);
+        if log == *self.log() {
             return false;
         }
-        let smaller = self.fails_alike(tape).filter(|run| weight(run) < weight(&self.best.run));
+        let smaller = self
+            .fails_the_same_way(log)
+            .filter(|run| size_of_run(run) < size_of_run(&self.best.run));
         let Some(run) = smaller else { return false };
-        if self.best.needs_faults && self.fails_alike(run.tape.calm()).is_some() {
+        if self.best.needs_faults && self.fails_the_same_way(run.log.without_faults()).is_some() {
             return false;
         }
         self.best.run = run;
@@ -110,13 +113,13 @@ impl Shrinker<'_> {
     }
 
     /// Tries to remove all of `items`, then each half, and so on down to each one.
-    fn remove_some<T>(&mut self, mut items: Vec<T>, remove: impl Fn(&mut Tape, &[T])) {
+    fn remove_some<T>(&mut self, mut items: Vec<T>, remove: impl Fn(&mut ChoiceLog, &[T])) {
         let mut size = items.len();
         while size > 0 {
             let mut start = 0;
             while start < items.len() {
                 let part = start..items.len().min(start + size);
-                if self.attempt(|tape| remove(tape, &items[part.clone()])) {
+                if self.attempt(|log| remove(log, &items[part.clone()])) {
                     items.drain(part);
                 } else {
                     start += size;
@@ -126,54 +129,59 @@ impl Shrinker<'_> {
         }
     }
 
-    fn calm_the_weather(&mut self) {
-        self.remove_some(Lane::ROUGH.into(), |tape, lanes| {
-            lanes.iter().for_each(|&lane| tape.lanes[lane as usize].clear());
+    fn remove_disturbances(&mut self) {
+        self.remove_some(ChoiceKind::DISTURBANCES.into(), |log, kinds| {
+            kinds.iter().for_each(|&kind| log.sequences[kind as usize].clear());
         });
     }
 
     fn drop_faults(&mut self) {
-        self.attempt(|tape| tape.strikes.retain(|strike| strike.struck));
-        self.remove_some(self.tape().slips.keys().copied().collect(), |tape, keys| {
-            tape.slips.retain(|key, _| !keys.contains(key));
+        self.attempt(|log| log.faults.retain(|seeded| seeded.injected));
+        self.remove_some(self.log().fake_choices.keys().copied().collect(), |log, keys| {
+            log.fake_choices.retain(|key, _| !keys.contains(key));
         });
-        self.remove_some(self.tape().strikes.clone(), |tape, strikes| {
-            for strike in strikes {
-                let place = tape.strikes.iter().position(|other| other == strike);
-                place.map(|place| tape.strikes.remove(place));
+        self.remove_some(self.log().faults.clone(), |log, faults| {
+            for seeded in faults {
+                let index = log.faults.iter().position(|other| other == seeded);
+                index.map(|index| log.faults.remove(index));
             }
         });
     }
 
     fn drop_messages(&mut self) {
-        if !self.best.counts_on_messages {
-            self.remove_some(self.kept(), |tape, numbers| tape.left_out.extend(numbers));
+        if !self.best.fails_without_messages {
+            self.remove_some(self.kept(), |log, numbers| log.left_out.extend(numbers));
         }
     }
 
-    /// A fault is often tied to one message and harms another, or needs a second fault or a slow
-    /// network only for its timing. This tries one fault at each moment of a message that suffered.
+    /// Tries to replace all the faults with a single one, at each moment of each message that had
+    /// trouble. A drawn fault is often tied to one message while it harms another, or needs a
+    /// second fault or a slow network only for its timing.
     fn move_faults(&mut self) {
         use Moment::*;
-        let Some(round) = self.tape().strikes.last().map(|strike| strike.round) else { return };
+        let Some(round) = self.log().faults.last().map(|seeded| seeded.round) else { return };
         let kept = self.kept();
-        let mut suspects = Story::of(&self.best.run.journal).troubled();
+        let mut suspects = Timeline::of(&self.best.run.journal).troubled();
         suspects.extend(kept.first());
         let mut faults: Vec<_> =
-            self.tape().strikes.iter().map(|strike| strike.fault.clone()).collect();
+            self.log().faults.iter().map(|seeded| seeded.fault.clone()).collect();
         faults.extend([Fault::Cut(Link::Both), Fault::Crash(Duration::ZERO)]);
 
-        for alone in [!self.best.counts_on_messages, false] {
+        for alone in [!self.best.fails_without_messages, false] {
             for (&suspect, fault) in
                 suspects.iter().take(6).flat_map(|n| faults.iter().map(move |fault| (n, fault)))
             {
                 for moment in [HandlerEnd, HandlerStart, Settlement, Delivery, Publish, Confirm] {
                     let when = When::first(moment).of_message(suspect);
-                    let moved = self.attempt(|tape| {
-                        *tape = tape.calm();
-                        tape.strikes =
-                            vec![Strike { round, when, fault: fault.clone(), struck: false }];
-                        tape.left_out.extend(kept.iter().filter(|&&n| alone && n != suspect));
+                    let moved = self.attempt(|log| {
+                        *log = log.without_faults();
+                        log.faults = vec![SeededFault {
+                            round,
+                            when,
+                            fault: fault.clone(),
+                            injected: false,
+                        }];
+                        log.left_out.extend(kept.iter().filter(|&&n| alone && n != suspect));
                     });
                     if moved {
                         return;
@@ -183,15 +191,15 @@ impl Shrinker<'_> {
         }
     }
 
-    fn soften_faults(&mut self) {
-        for index in 0..self.tape().strikes.len() {
-            let mut change = |soften: &dyn Fn(&mut Strike)| {
-                self.attempt(|tape| tape.strikes.get_mut(index).into_iter().for_each(soften))
+    fn shorten_faults(&mut self) {
+        for index in 0..self.log().faults.len() {
+            let mut change = |shorten: &dyn Fn(&mut SeededFault)| {
+                self.attempt(|log| log.faults.get_mut(index).into_iter().for_each(shorten))
             };
-            change(&|strike| strike.when.delay = Duration::ZERO);
+            change(&|seeded| seeded.when.delay = Duration::ZERO);
             for millis in [0, 10, 1000] {
-                change(&|strike| {
-                    if let Some(span) = strike.fault.span_mut() {
+                change(&|seeded| {
+                    if let Some(span) = seeded.fault.span_mut() {
                         *span = Duration::from_millis(millis).min(*span);
                     }
                 });
@@ -199,24 +207,25 @@ impl Shrinker<'_> {
         }
     }
 
-    fn zero_lanes(&mut self) {
-        for lane in 0..Lane::COUNT {
-            let choices = self.tape().lanes[lane].iter().enumerate();
-            let places =
-                choices.filter(|(_, choice)| **choice != 0).map(|(place, _)| place).collect();
-            self.remove_some(places, |tape, places| {
-                for &place in places {
-                    tape.lanes[lane].get_mut(place).into_iter().for_each(|choice| *choice = 0);
+    fn zero_choices(&mut self) {
+        for kind in 0..ChoiceKind::COUNT {
+            let choices = self.log().sequences[kind].iter().enumerate();
+            let indexes =
+                choices.filter(|(_, choice)| **choice != 0).map(|(index, _)| index).collect();
+            self.remove_some(indexes, |log, indexes| {
+                for &index in indexes {
+                    log.sequences[kind].get_mut(index).into_iter().for_each(|choice| *choice = 0);
                 }
             });
         }
         // A scenario's own choices are often sizes, which may fail for any value above some bound.
-        let lane = Lane::Scenario as usize;
-        for place in 0..self.tape().lanes[lane].len() {
-            let mut step = self.tape().lanes[lane].get(place).map_or(0, |choice| choice / 2);
+        let kind = ChoiceKind::Scenario as usize;
+        for index in 0..self.log().sequences[kind].len() {
+            let mut step = self.log().sequences[kind].get(index).map_or(0, |choice| choice / 2);
             while step > 0 {
                 let lower = |choice: &mut u32| *choice = choice.saturating_sub(step);
-                if !self.attempt(|tape| tape.lanes[lane].get_mut(place).into_iter().for_each(lower))
+                if !self
+                    .attempt(|log| log.sequences[kind].get_mut(index).into_iter().for_each(lower))
                 {
                     step /= 2;
                 }

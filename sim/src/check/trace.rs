@@ -1,4 +1,5 @@
-//! The file that repeats a run. `docs/simulation.md` gives the format, which is a stored one.
+//! The trace file, which repeats a run. Users store these files; `docs/simulation.md` has the
+//! format.
 
 use std::fs::File;
 use std::io::Read;
@@ -9,19 +10,19 @@ use leveret::sealed::{Flaw, Format};
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
-use super::account::Account;
-use crate::choice::{Backing, Strike, Tape};
+use super::stored_failure::StoredFailure;
+use crate::choice::{ChoiceLog, ChoiceSource, SeededFault};
 use crate::sim::Run;
 use crate::{Fault, Sim};
 
 const VERSION: u16 = 1;
 const FORMAT: Format = Format { magic: b"LVSIM\0", version: VERSION };
 const MOST_BYTES: usize = 4 << 20;
-const MOST_STRIKES: usize = 1000;
+const MOST_FAULTS: usize = 1000;
 const LONGEST_SPAN: Duration = Duration::from_secs(3600);
 
 /// The choices that make one run of a scenario: which messages, which faults, which schedule.
-/// It also keeps the story of its failure, which `Display` tells without running anything.
+/// It also keeps the timeline of its failure, which `Display` prints without running anything.
 ///
 /// ```
 /// use leveret_sim::{Check, Sim, Trace};
@@ -38,7 +39,7 @@ pub struct Trace {
     /// The test that made it.
     pub(super) name: String,
     body: Body,
-    pub(super) account: Account,
+    pub(super) stored: StoredFailure,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,9 +47,9 @@ struct Body {
     seed: Option<u64>,
     /// How many messages the scenario had offered when it failed.
     messages: usize,
-    /// Of the addresses and bodies of those that were published.
+    /// The digest of the addresses and bodies of the messages that were published.
     digest: u64,
-    tape: Tape,
+    log: ChoiceLog,
 }
 
 /// Why a [`Trace`] cannot be used.
@@ -91,9 +92,9 @@ pub enum TraceError {
 }
 
 impl Trace {
-    pub(super) fn of(run: &Run, seed: Option<u64>, name: String, account: Account) -> Self {
+    pub(super) fn of(run: &Run, seed: Option<u64>, name: String, stored: StoredFailure) -> Self {
         let (messages, digest) = (run.digests.len(), run.digests.last().copied().unwrap_or(0));
-        Self { name, body: Body { seed, messages, digest, tape: run.tape.clone() }, account }
+        Self { name, body: Body { seed, messages, digest, log: run.log.clone() }, stored }
     }
 
     /// The seed that first failed. A fuzzer's run has none.
@@ -117,32 +118,32 @@ impl Trace {
         if bytes.len() > MOST_BYTES && bytes.starts_with(FORMAT.magic) {
             return Err(damaged("it is over 4 MiB"));
         }
-        let (name, body, account): (String, Body, Account) =
+        let (name, body, stored): (String, Body, StoredFailure) =
             FORMAT.open(bytes).map_err(|flaw| match flaw {
                 Flaw::Foreign => TraceError::NotATrace,
                 Flaw::Version(version) => TraceError::Version(version),
                 Flaw::Truncated => TraceError::Truncated,
                 Flaw::Damaged(why) => damaged(why),
             })?;
-        if body.tape.strikes.len() > MOST_STRIKES || !body.tape.strikes.iter().all(could_be_drawn) {
+        if body.log.faults.len() > MOST_FAULTS || !body.log.faults.iter().all(could_be_drawn) {
             return Err(damaged("it has faults that no seed draws"));
         }
-        if !account.could_be_written() {
+        if !stored.could_be_written() {
             return Err(damaged("it has a timeline that no run writes"));
         }
-        Ok(Self { name, body, account })
+        Ok(Self { name, body, stored })
     }
 
     /// The file's bytes.
     pub fn encode(&self) -> Vec<u8> {
-        FORMAT.seal(&(&self.name, &self.body, &self.account))
+        FORMAT.seal(&(&self.name, &self.body, &self.stored))
     }
 
     /// Runs `scenario` with these choices. It is an error too if the scenario now publishes other
     /// messages, or passes without meeting every fault.
     pub fn replay(&self, scenario: impl Fn(&mut Sim)) -> Result<(), Failure> {
-        let Body { seed, messages, digest, ref tape } = self.body;
-        let run = Sim::perform(Backing::Tape(tape.clone()), &scenario);
+        let Body { seed, messages, digest, ref log } = self.body;
+        let run = Sim::run_scenario(ChoiceSource::Log(log.clone()), &scenario);
         let misfit = |why: String| Err(TraceError::Misfit(why).into());
         let found = messages.checked_sub(1).map_or(Some(&0), |last| run.digests.get(last));
         if found.is_some_and(|&found| found != digest) {
@@ -155,11 +156,11 @@ impl Trace {
             return misfit(format!("it offers {} messages, and had {messages}", run.digests.len()));
         }
         if let Some(missed) =
-            tape.strikes.iter().find(|strike| strike.struck && !run.tape.strikes.contains(strike))
+            log.faults.iter().find(|seeded| seeded.injected && !run.log.faults.contains(seeded))
         {
             return misfit(format!("the moment never came at which {}", missed.fault));
         }
-        if tape.slips.keys().any(|key| !run.tape.slips.contains_key(key)) {
+        if log.fake_choices.keys().any(|key| !run.log.fake_choices.contains_key(key)) {
             return misfit(
                 "a fake no longer reaches the point at which it failed or paused".into(),
             );
@@ -168,9 +169,9 @@ impl Trace {
     }
 }
 
-fn could_be_drawn(strike: &Strike) -> bool {
-    let span = strike.fault.clone().span_mut().copied().unwrap_or_default();
-    !matches!(strike.fault, Fault::DeleteQueue(_) | Fault::RefuseLogins(_) | Fault::LoseWorker)
-        && strike.when.nth.is_some()
-        && span.max(strike.when.delay) <= LONGEST_SPAN
+fn could_be_drawn(seeded: &SeededFault) -> bool {
+    let span = seeded.fault.clone().span_mut().copied().unwrap_or_default();
+    !matches!(seeded.fault, Fault::DeleteQueue(_) | Fault::RefuseLogins(_) | Fault::LoseWorker)
+        && seeded.when.nth.is_some()
+        && span.max(seeded.when.delay) <= LONGEST_SPAN
 }

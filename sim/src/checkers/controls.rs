@@ -12,18 +12,18 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     if !matches!(event, Event::Idle) {
         return Ok(());
     }
-    let mut steered = facts.live_subscriptions().filter(|own| own.steering.is_touched);
-    steered.try_for_each(|subscription| is_followed(facts, subscription))
+    let mut controlled = facts.live_subscriptions().filter(|own| own.controls.was_controlled);
+    controlled.try_for_each(|subscription| is_followed(facts, subscription))
 }
 
 fn is_followed(facts: &Facts, subscription: &Subscription) -> Result<(), String> {
-    let Subscription { plan, steering, running, .. } = subscription;
+    let Subscription { plan, controls, running, .. } = subscription;
     let Some(status) = subscription.status.as_ref().filter(|status| !status.stopping) else {
         return Ok(());
     };
     let shown =
         (status.limits.concurrency, status.limits.rate_limit, status.intake == Intake::Paused);
-    let asked = (plan.concurrency, plan.rate_limit, steering.paused);
+    let asked = (plan.concurrency, plan.rate_limit, controls.paused);
     ensure!(
         shown == asked,
         "concurrency, rate limit and pause are {shown:?}, and {asked:?} was asked"
@@ -32,10 +32,10 @@ fn is_followed(facts: &Facts, subscription: &Subscription) -> Result<(), String>
     let is_open = status.phase == Phase::Consuming && status.intake == Intake::Open;
     let Some(channel) = facts.consumer_of(subscription).filter(|_| is_open) else { return Ok(()) };
     ensure!(
-        channel.prefetch_count == steering.prefetch_count(),
+        channel.prefetch_count == controls.prefetch_count(),
         "the consumer goes on with prefetch {}, and {} was asked",
         channel.prefetch_count,
-        steering.prefetch_count()
+        controls.prefetch_count()
     );
     let only_permits_limit = plan.rate_limit.is_none() && !plan.keyed && plan.batch.size.get() == 1;
     if only_permits_limit && running.len() < plan.concurrency.get().into() {

@@ -24,7 +24,8 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
                 subscription.channels.iter().all(|&old| facts.channels[old].ended),
                 "a new consumer starts before the old one's channel is closed"
             );
-            // Of a connection that is lost, the broker hears in its own time.
+            // The broker may notice a lost connection late, so only channels on this connection
+            // count.
             let connection = facts.channels[channel].connection;
             let mut old = subscription.channels.iter().map(|&old| &facts.channels[old]);
             ensure!(

@@ -8,12 +8,12 @@ use crate::journal::Event;
 pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Event::JobStarted { process, queue, ref members, .. } = *event else { return Ok(()) };
     let Some(channel) = facts.subscription(process, queue).channel else { return Ok(()) };
-    for (place, member) in members.iter().enumerate() {
+    for (position, member) in members.iter().enumerate() {
         let (Some(key), Some(id)) = (member.key, facts.delivery_on(channel, member.tag)) else {
             continue;
         };
         ensure!(
-            members[..place].iter().all(|other| other.key != member.key),
+            members[..position].iter().all(|other| other.key != member.key),
             "{} shares a batch with another of its key",
             facts.name(id)
         );

@@ -1,7 +1,7 @@
 //! 1. Running jobs, buffered deliveries and open deliveries stay within the plan and the controls.
 
 use super::ensure;
-use crate::broker::{ClientStep, Record};
+use crate::broker::{ClientOp, Record};
 use crate::facts::Facts;
 use crate::journal::Event;
 
@@ -27,7 +27,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
             };
             let ahead = (facts.channels[channel].open.iter())
                 .take_while(|&&id| facts.deliveries[id].tag < last.tag)
-                .filter(|&&id| facts.deliveries[id].starts == 0 && !facts.is_unfit(id, plan))
+                .filter(|&&id| facts.deliveries[id].starts == 0 && !facts.is_withheld(id, plan))
                 .count();
             let capacity = subscription.buffer_capacity(facts.channels[channel].prefetch_count);
             ensure!(
@@ -48,11 +48,11 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
                 ensure!(
                     subscription.allows_prefetch(channel, prefetch_count),
                     "a consumer started with prefetch {prefetch_count}, and the plan says {}",
-                    subscription.steering.prefetch_count()
+                    subscription.controls.prefetch_count()
                 );
             }
         }
-        Event::Broker(Record::Client { channel, step: ClientStep::SawDelivery { .. } }) => {
+        Event::Broker(Record::Client { channel, op: ClientOp::SawDelivery { .. } }) => {
             let channel = &facts.channels[channel];
             if channel.subscription.is_some() {
                 let (open, most) = (channel.open.len() + 1, channel.prefetch_count);

@@ -6,7 +6,7 @@ use leveret_core::machine::{Intake, Phase};
 use super::ensure;
 use crate::facts::Facts;
 use crate::journal::Event;
-use crate::net::World;
+use crate::net::NetState;
 use crate::problem::Problem;
 
 /// The most polls at one instant.
@@ -38,12 +38,13 @@ pub(crate) fn check_spin(polls_at_this_instant: u32) -> Result<(), Problem> {
     Err(Problem::invariant(10, text))
 }
 
-/// Whether the broker has nothing left for the running services, and no ghost of an old one.
-pub(crate) fn is_drained(facts: &Facts, world: &World) -> bool {
-    world.is_quiet()
-        && backlog(facts, world).next().is_none()
-        && world.broker.is_running()
-        && world.broker.open_connections().count() == world.connections().count()
+/// Whether the broker has no message left for the running services, and no connection that its
+/// client has already closed.
+pub(crate) fn is_drained(facts: &Facts, net: &NetState) -> bool {
+    net.is_quiet()
+        && backlog(facts, net).next().is_none()
+        && net.broker.is_running()
+        && net.broker.open_connections().count() == net.live_connections().count()
 }
 
 /// Whether every running service is consuming or has come to a pause, with no handler running.
@@ -62,13 +63,13 @@ pub(crate) fn is_at_rest(facts: &Facts) -> bool {
 /// The queues and buckets that still hold messages for a running service, which is not paused.
 pub(crate) fn backlog<'a>(
     facts: &'a Facts,
-    world: &'a World,
+    net: &'a NetState,
 ) -> impl Iterator<Item = (&'a str, crate::Depth)> {
-    let broker = &world.broker;
+    let broker = &net.broker;
     let queues = broker.queues().map(|id| (broker.queue_name(id), broker.depth(id)));
     queues.filter(|&(name, depth)| {
         depth.messages() > 0
             && (facts.live_subscriptions())
-                .any(|own| !own.steering.paused && (own.queue == name || own.has_bucket(name)))
+                .any(|own| !own.controls.paused && (own.queue == name || own.has_bucket(name)))
     })
 }

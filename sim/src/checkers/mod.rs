@@ -1,17 +1,17 @@
-//! Leveret's invariants, each in its own files. Each checker sees an event together with the facts from
-//! just before it, and keeps no state of its own.
+//! Checks Leveret's invariants. Each checker sees an event and the facts from just before it, and
+//! keeps no state of its own.
 
+mod allowed_acks;
 mod controls;
 mod cumulative_acks;
-mod earned_acks;
 mod generations;
-mod give_backs;
 mod keys;
 mod limits;
 pub(crate) mod liveness;
 mod nothing_lost;
 mod oversize;
 mod rate_limit;
+mod requeue_loops;
 mod settled_once;
 mod stopping;
 #[cfg(test)]
@@ -19,21 +19,21 @@ mod tests;
 
 use leveret_core::Settlement;
 
-use crate::broker::{ChannelId, ClientStep, Record};
+use crate::broker::{ChannelId, ClientOp, Record};
 use crate::facts::Facts;
 use crate::journal::{Entry, Event};
 use crate::problem::Problem;
 
 /// Checks an entry, and then adds it to the facts.
-pub(crate) fn admit(facts: &mut Facts, entry: &Entry) -> Result<(), Box<Problem>> {
-    use ClientStep::{SawDelivery, Settled};
+pub(crate) fn check_and_apply(facts: &mut Facts, entry: &Entry) -> Result<(), Box<Problem>> {
+    use ClientOp::{SawDelivery, Settled};
     facts.now = entry.0;
     let event = &entry.1;
-    // The arms are alike on purpose. In each the compiler knows the event, and so leaves out the
-    // checkers that pass over it.
+    // The arms are the same on purpose. In each one the compiler knows the event's variant, so it
+    // can drop the checkers that ignore that variant.
     let verdict = match event {
-        Event::Broker(Record::Client { step: SawDelivery { .. }, .. }) => check(facts, event),
-        Event::Broker(Record::Client { step: Settled(_), .. }) => check(facts, event),
+        Event::Broker(Record::Client { op: SawDelivery { .. }, .. }) => check(facts, event),
+        Event::Broker(Record::Client { op: Settled(_), .. }) => check(facts, event),
         Event::Broker(Record::Published { .. }) => check(facts, event),
         Event::Broker(Record::Enqueued { .. }) => check(facts, event),
         Event::Broker(Record::Delivered { .. }) => check(facts, event),
@@ -44,11 +44,11 @@ pub(crate) fn admit(facts: &mut Facts, entry: &Entry) -> Result<(), Box<Problem>
         Event::Observed { .. } => check(facts, event),
         _ => check(facts, event),
     };
-    facts.absorb(entry);
+    facts.apply(entry);
     verdict
 }
 
-/// Where one event breaks several invariants, the most telling comes first.
+/// Runs every checker. If an event breaks several invariants, the most informative one is reported.
 #[inline(always)]
 fn check(facts: &Facts, event: &Event) -> Result<(), Box<Problem>> {
     let breaks = |number| move |text| Box::new(Problem::invariant(number, text));
@@ -59,11 +59,11 @@ fn check(facts: &Facts, event: &Event) -> Result<(), Box<Problem>> {
     limits::check(facts, event).map_err(breaks(1))?;
     rate_limit::check(facts, event).map_err(breaks(1))?;
     controls::check(facts, event).map_err(breaks(1))?;
-    earned_acks::check(facts, event).map_err(breaks(3))?;
+    allowed_acks::check(facts, event).map_err(breaks(3))?;
     cumulative_acks::check(facts, event).map_err(breaks(4))?;
     keys::check(facts, event).map_err(breaks(8))?;
     nothing_lost::check(facts, event).map_err(breaks(9))?;
-    give_backs::check(facts, event).map_err(breaks(10))?;
+    requeue_loops::check(facts, event).map_err(breaks(10))?;
     liveness::check(facts, event).map_err(breaks(10))
 }
 
@@ -71,7 +71,7 @@ fn check(facts: &Facts, event: &Event) -> Result<(), Box<Problem>> {
 #[inline]
 fn settlement(event: &Event) -> Option<(ChannelId, Settlement)> {
     match *event {
-        Event::Broker(Record::Client { channel, step: ClientStep::Settled(settlement) }) => {
+        Event::Broker(Record::Client { channel, op: ClientOp::Settled(settlement) }) => {
             Some((channel, settlement))
         }
         _ => None,

@@ -49,7 +49,7 @@ fn may_refuse(facts: &Facts, id: DeliveryId, plan: &Plan) -> bool {
     let delivery = &facts.deliveries[id];
     let by_broker = plan.on_failure == OnFailure::Reject;
     match delivery.verdict {
-        None => facts.is_unfit(id, plan),
+        None => facts.is_withheld(id, plan),
         Some(Verdict::Drop) => true,
         Some(Verdict::DeadLetter(_)) if by_broker => true,
         Some(Verdict::Reply(_) | Verdict::Emit { .. }) if by_broker => {
@@ -66,8 +66,9 @@ fn may_refuse(facts: &Facts, id: DeliveryId, plan: &Plan) -> bool {
     }
 }
 
-/// Deleting a queue and restarting the broker lose messages whatever a consumer does. The topology
-/// that Leveret declares must lose none otherwise, but for a full or missing dead-letter queue.
+/// Checks why the broker discarded a message. No consumer can prevent a loss to a deleted queue or
+/// a restart. Otherwise Leveret's topology may lose one only to a full or missing dead-letter
+/// queue.
 fn discarded(facts: &Facts, message: MessageId, why: Discard) -> Result<(), String> {
     let Some(stored) = facts.stored(message) else { return Ok(()) };
     let queue = &*facts.queue_names[stored.queue];

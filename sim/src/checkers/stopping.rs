@@ -10,8 +10,8 @@ use crate::journal::Event;
 pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Event::JobStarted { process, queue, worker, .. } = *event else { return Ok(()) };
     ensure!(!facts.processes[process].stopping, "a handler starts in a process that is stopping");
-    ensure!(!facts.subscription(process, queue).steering.paused, "a handler starts during a pause");
-    // The outcome of a lost generation's handler counts for nothing, even a fatal one.
+    ensure!(!facts.subscription(process, queue).controls.paused, "a handler starts during a pause");
+    // A handler whose channel was lost has its outcome ignored, even a fatal one.
     let fatal = |&id: &usize| {
         let delivery = &facts.deliveries[id];
         delivery.verdict == Some(Verdict::Fatal) && !facts.channels[delivery.channel].given_up

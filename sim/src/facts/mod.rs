@@ -1,10 +1,10 @@
 //! What the journal has shown so far, indexed for the checkers, the timeline and the user.
 //!
-//! Nothing here judges. It rests on the ledger and the probes, and keeps the machine's own
-//! [`Status`] only so that it can be compared with them.
+//! This module only records; the checkers judge. The facts come from the broker's ledger and the
+//! probes. The machine's own [`Status`] is kept only to be compared with them.
 
-mod absorb;
-mod steering;
+mod apply;
+mod controls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,19 +15,20 @@ use leveret_core::message::Message;
 use leveret_core::{Confirm, Settlement, Tag, Time};
 use smallvec::SmallVec;
 
-pub(crate) use self::steering::{CATCH_UP, Steering};
+pub(crate) use self::controls::{CATCH_UP, Controls};
 use crate::broker::{
     ChannelId, ConnectionId, FRAME_MAX, MessageId, QueueId, direct_reply_channel, flaw_of,
 };
 use crate::by_index::ByIndex;
 use crate::journal::{JobId, Member, ProcessId};
 
-/// A copy leaves 4 KiB of its frame for the broker's headers, and its own take less than 2 KiB.
+/// The most that a copy's header frame grows: 4 KiB reserved for the broker's headers, and under 2
+/// KiB of Leveret's own.
 const COPY_GROWTH_BYTES: usize = 6 * 1024;
 
-/// Counts what all channels have handed to their processes.
+/// Identifies a delivery. They are numbered from 0 over all channels.
 pub(crate) type DeliveryId = usize;
-/// Counts the queues of all processes.
+/// Identifies one process's subscription to one queue.
 pub(crate) type SubscriptionId = usize;
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ pub(crate) struct Facts {
     pub(crate) deliveries: Vec<Delivery>,
     pub(crate) jobs: Vec<Job>,
     pub(crate) publications: Vec<Publication>,
-    stored: Vec<Stored>,
+    stored: Vec<StoredMessage>,
     pub(crate) last_job_of_worker: ByIndex<JobId>,
     /// The deliveries that the latest event was about.
     pub(crate) touched: Vec<DeliveryId>,
@@ -49,7 +50,8 @@ pub(crate) struct Facts {
     pub(crate) saw_transient: bool,
     /// When a message last left a queue for good, or the scenario published one.
     pub(crate) last_progress: Time,
-    /// The delivery that publishes are for until the next status, and whether they are copies.
+    /// The delivery that the next publishes are for, and whether they are copies. The next status
+    /// clears it.
     publishing: Option<(DeliveryId, bool)>,
 }
 
@@ -58,7 +60,7 @@ pub(crate) struct Process {
     pub(crate) alive: bool,
     /// It was told to stop, or has shown a terminal error.
     pub(crate) stopping: bool,
-    /// When it first had nothing more to do at once about that.
+    /// When it was first idle after that. Its shutdown timeout is counted from here.
     pub(crate) stop_seen: Option<Time>,
     pub(crate) subscriptions: Vec<SubscriptionId>,
 }
@@ -66,22 +68,22 @@ pub(crate) struct Process {
 pub(crate) struct Subscription {
     pub(crate) process: ProcessId,
     pub(crate) queue: String,
-    /// With the concurrency and the rate limit that were last asked for.
+    /// The plan, updated with the concurrency and the rate limit that controls last asked for.
     pub(crate) plan: Plan,
-    pub(crate) steering: Steering,
-    /// When the messages that have started would have, one after another at the rate limit.
-    pub(crate) paid_until: Time,
+    pub(crate) controls: Controls,
+    /// When the rate limit would allow the next start, if there were no burst.
+    pub(crate) next_start: Time,
     pub(crate) status: Option<Status>,
     /// Every channel on which the broker has started its consumer.
     pub(crate) channels: Vec<ChannelId>,
-    /// The one that delivered last.
+    /// The channel that delivered most recently.
     pub(crate) channel: Option<ChannelId>,
     pub(crate) running: Vec<JobId>,
     pub(crate) delivered: u64,
     pub(crate) acked: u64,
     /// Rejected or nacked without requeue.
     pub(crate) refused: u64,
-    /// Those of them that cannot be read, and are not oversize as well.
+    /// How many of the refused deliveries were unreadable and not also oversize.
     pub(crate) unreadable: u64,
     by_slot: ByIndex<DeliveryId>,
 }
@@ -96,13 +98,13 @@ pub(crate) struct Connection {
 pub(crate) struct Channel {
     pub(crate) connection: ConnectionId,
     pub(crate) subscription: Option<SubscriptionId>,
-    /// What the broker holds its consumer to.
+    /// The prefetch count that the broker applies to its consumer.
     pub(crate) prefetch_count: u16,
     pub(crate) consuming_since: Time,
     pub(crate) closed_by_broker: bool,
-    /// By tag.
+    /// Every delivery, in tag order.
     pub(crate) deliveries: Vec<DeliveryId>,
-    /// Those that the process has not settled, oldest first.
+    /// The deliveries that the process has not settled, oldest first.
     pub(crate) open: Vec<DeliveryId>,
     /// The process has asked to close it, or has heard its consumer cancelled, or it has ended.
     pub(crate) given_up: bool,
@@ -119,7 +121,7 @@ pub(crate) struct Delivery {
     /// How many jobs it has been in.
     pub(crate) starts: u32,
     pub(crate) settled: bool,
-    /// Its latest handler's, once that has ended. The fields below are of that try too.
+    /// The verdict of its latest try, once that has ended. The fields below describe the same try.
     pub(crate) verdict: Option<Verdict>,
     /// Its reply, or the messages of its emit, as they were last published.
     pub(crate) sent: SmallVec<[usize; 2]>,
@@ -151,15 +153,15 @@ pub(crate) struct Publication {
     pub(crate) confirm: Option<Confirm>,
 }
 
-pub(crate) struct Stored {
+pub(crate) struct StoredMessage {
     pub(crate) queue: QueueId,
     pub(crate) number: Option<usize>,
     pub(crate) content: Arc<Message>,
 }
 
 impl Facts {
-    /// With room for a small run, whose vectors then never move.
-    pub(crate) fn with_room() -> Self {
+    /// Reserves enough for a small run, so that its vectors never reallocate.
+    pub(crate) fn with_capacity() -> Self {
         const MESSAGES: usize = 128;
         Self {
             deliveries: Vec::with_capacity(MESSAGES),
@@ -170,7 +172,7 @@ impl Facts {
         }
     }
 
-    pub(crate) fn stored(&self, id: MessageId) -> Option<&Stored> {
+    pub(crate) fn stored(&self, id: MessageId) -> Option<&StoredMessage> {
         self.stored.get(usize::try_from(id.0).ok()?)
     }
 
@@ -178,7 +180,7 @@ impl Facts {
         self.publications.get(usize::try_from(id.0).ok()?)
     }
 
-    pub(crate) fn original(&self, delivery: DeliveryId) -> Option<&Stored> {
+    pub(crate) fn original(&self, delivery: DeliveryId) -> Option<&StoredMessage> {
         self.stored(self.deliveries[delivery].message?)
     }
 
@@ -219,8 +221,8 @@ impl Facts {
     }
 
     pub(crate) fn delivery_on(&self, channel: ChannelId, tag: Tag) -> Option<DeliveryId> {
-        let place = usize::try_from(tag.0.checked_sub(1)?).ok()?;
-        self.channels[channel].deliveries.get(place).copied()
+        let position = usize::try_from(tag.0.checked_sub(1)?).ok()?;
+        self.channels[channel].deliveries.get(position).copied()
     }
 
     /// The open deliveries that a frame settles.
@@ -236,13 +238,13 @@ impl Facts {
         through.copied().filter(move |&id| multiple || tag(id) == named)
     }
 
-    /// Whether no handler may see it.
-    pub(crate) fn is_unfit(&self, delivery: DeliveryId, plan: &Plan) -> bool {
+    /// Whether the delivery is oversize or unreadable, so that no handler may see it.
+    pub(crate) fn is_withheld(&self, delivery: DeliveryId, plan: &Plan) -> bool {
         self.is_oversize(delivery, plan) || self.is_unreadable(delivery)
     }
 
     fn is_unreadable(&self, delivery: DeliveryId) -> bool {
-        let flaw = |stored: &Stored| flaw_of(&stored.content.properties, FRAME_MAX);
+        let flaw = |stored: &StoredMessage| flaw_of(&stored.content.properties, FRAME_MAX);
         self.original(delivery).and_then(flaw).is_some()
     }
 
@@ -267,8 +269,9 @@ impl Facts {
         self.original(id).is_some_and(|stored| !stored.content.is_sendable(room_bytes))
     }
 
-    /// Whether a delivery may be acked. If so, it gives the confirmed publish that this rests on.
-    pub(crate) fn earned_ack(&self, id: DeliveryId, plan: &Plan) -> Option<Option<&Publication>> {
+    /// Returns `None` if the delivery may not be acked. Otherwise it returns the confirmed publish
+    /// that allows the ack, if one was needed.
+    pub(crate) fn ack_basis(&self, id: DeliveryId, plan: &Plan) -> Option<Option<&Publication>> {
         let delivery = &self.deliveries[id];
         let due = match delivery.verdict? {
             Verdict::Ack | Verdict::Reply(Address::Missing) => return Some(None),
@@ -283,18 +286,20 @@ impl Facts {
             Verdict::Emit { messages, .. } => messages.get().into(),
             _ => return None,
         };
-        let is_earned = delivery.sent.len() == due && self.sent_for(id).all(Publication::is_done);
-        is_earned.then(|| self.sent_for(id).last())
+        let is_confirmed =
+            delivery.sent.len() == due && self.sent_for(id).all(Publication::is_done);
+        is_confirmed.then(|| self.sent_for(id).last())
     }
 }
 
 impl Publication {
-    /// Whether its publisher was told that nothing more is to be done about it.
+    /// Whether it was confirmed, or was a reply that came back because its requester has gone.
     pub(crate) fn is_done(&self) -> bool {
         self.confirm == Some(Confirm::Taken) || self.lost_its_requester()
     }
 
-    /// Such a one is never in a queue, and no confirm tells whether its requester is still there.
+    /// A direct reply never enters a queue, and its confirm does not say whether the requester got
+    /// it.
     pub(crate) fn is_direct_reply(&self) -> bool {
         let is_direct = |sent: &Message| {
             sent.exchange.is_empty() && direct_reply_channel(&sent.routing_key).is_some()

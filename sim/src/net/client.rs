@@ -1,4 +1,4 @@
-//! The client's end of connections and channels: what a client library would keep.
+//! The client's side of connections and channels: the state that a client library would keep.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -9,21 +9,21 @@ use leveret_core::message::Message;
 use leveret_core::port::{Answer, Event, Fault, Request, Withheld};
 use leveret_core::{Confirm, FaultKind, PublishId};
 
-use super::World;
-use super::world::LinkTimer;
+use super::NetState;
+use super::state::ConnectionTimer;
 use crate::broker::{
-    ChannelFrame, ChannelId, ChannelReply, ClientFrame, ClientStep, ConnectionId, Parcel,
-    PublicationId, Record, ServerFrame,
+    ChannelFrame, ChannelId, ChannelReply, ClientFrame, ClientOp, ConnectionId, PublicationId,
+    Record, ServerFrame, SharedDelivery,
 };
 
 #[derive(Default)]
-pub(super) struct ChannelEnd {
+pub(super) struct ClientChannel {
     opened: bool,
     confirming: bool,
     pub(super) max_body_bytes: Option<u64>,
-    /// The close is in the inbox, or has been taken from it.
+    /// The channel has closed. Its `Closed` event is in the inbox, or has been polled.
     ended: bool,
-    seen_to_end: bool,
+    close_was_polled: bool,
     inbox: VecDeque<Arrival>,
     /// In the order of publishing.
     unconfirmed: VecDeque<Publish>,
@@ -38,8 +38,8 @@ struct Publish {
 
 /// An event that has yet to be polled.
 pub(super) enum Arrival {
-    Delivered(Parcel),
-    Got(Parcel),
+    Delivered(SharedDelivery),
+    Got(SharedDelivery),
     Withheld(Withheld),
     Answered(Answer),
     Confirmed(PublicationId, PublishId, Confirm),
@@ -49,12 +49,14 @@ pub(super) enum Arrival {
 }
 
 impl Arrival {
-    /// It copies a delivery's message, which needs no lock.
+    /// This copies a delivery's message, so it is called outside the lock.
     #[inline]
     pub(super) fn into_event(self) -> Event {
         match self {
-            Self::Delivered(parcel) => Event::Delivered(parcel.unpack()),
-            Self::Got(parcel) => Event::Answered(Answer::Got(Some(Box::new(parcel.unpack())))),
+            Self::Delivered(delivery) => Event::Delivered(delivery.into_delivery()),
+            Self::Got(delivery) => {
+                Event::Answered(Answer::Got(Some(Box::new(delivery.into_delivery()))))
+            }
             Self::Withheld(withheld) => Event::Withheld(withheld),
             Self::Answered(answer) => Event::Answered(answer),
             Self::Confirmed(_, id, confirm) => Event::Confirmed(id, confirm),
@@ -65,107 +67,113 @@ impl Arrival {
     }
 }
 
-impl World {
+impl NetState {
     pub(super) fn reach_client(&mut self, id: ConnectionId, frame: ServerFrame) {
-        let link = &mut self.links[id];
+        let connection = &mut self.connections[id];
         match frame {
             ServerFrame::Opened => {
-                link.opened = true;
-                link.waiters.iter_mut().for_each(|waiter| self.wakers.add(waiter));
+                connection.opened = true;
+                connection.waiters.iter_mut().for_each(|waiter| self.wakers.add(waiter));
             }
             ServerFrame::Channel(channel, reply) => self.reach_channel(channel, reply),
             ServerFrame::Blocked(blocked) => {
-                link.blocked = blocked;
-                for channel in link.channels.clone() {
-                    if self.ends[channel].confirming {
-                        self.post(channel, Arrival::Blocked(blocked));
+                connection.blocked = blocked;
+                for channel in connection.channels.clone() {
+                    if self.channels[channel].confirming {
+                        self.push_event(channel, Arrival::Blocked(blocked));
                     }
                 }
             }
-            ServerFrame::Closed(fault) => self.end_link(id, &fault),
+            ServerFrame::Closed(fault) => self.end_connection(id, &fault),
         }
     }
 
-    /// The client learns that its connection is over. Events that arrived before still come first.
-    pub(super) fn end_link(&mut self, id: ConnectionId, fault: &Fault) {
-        let link = &mut self.links[id];
-        if link.ended.is_some() {
+    /// Tells the client that its connection has ended. It still polls earlier events first.
+    pub(super) fn end_connection(&mut self, id: ConnectionId, fault: &Fault) {
+        let connection = &mut self.connections[id];
+        if connection.ended.is_some() {
             return;
         }
-        link.ended = Some(fault.clone());
-        link.to_client.abandon();
-        link.waiters.iter_mut().for_each(|waiter| self.wakers.add(waiter));
-        for channel in mem::take(&mut link.channels) {
-            self.post(channel, Arrival::Closed(fault.clone()));
+        connection.ended = Some(fault.clone());
+        connection.to_client.abandon();
+        connection.waiters.iter_mut().for_each(|waiter| self.wakers.add(waiter));
+        for channel in mem::take(&mut connection.channels) {
+            self.push_event(channel, Arrival::Closed(fault.clone()));
         }
-        self.timers.set((id, LinkTimer::MissedHeartbeats), None);
+        self.timers.set((id, ConnectionTimer::MissedHeartbeats), None);
         self.schedule(id);
     }
 
     pub(super) fn miss_heartbeats(&mut self, id: ConnectionId) {
-        self.end_link(id, &Fault::new(FaultKind::Disconnected, "the broker's heartbeats stopped"));
+        self.end_connection(
+            id,
+            &Fault::new(FaultKind::Disconnected, "the broker's heartbeats stopped"),
+        );
     }
 
     fn reach_channel(&mut self, channel: ChannelId, reply: ChannelReply) {
-        let end = &mut self.ends[channel];
-        let place = |id| end.unconfirmed.binary_search_by_key(&id, |publish| publish.publication);
+        let client = &mut self.channels[channel];
+        let position =
+            |id| client.unconfirmed.binary_search_by_key(&id, |publish| publish.publication);
         match reply {
             ChannelReply::Opened => {
-                end.opened = true;
-                self.wakers.add(&mut end.waker);
+                client.opened = true;
+                self.wakers.add(&mut client.waker);
             }
-            ChannelReply::Answer(answer) => self.post(channel, Arrival::Answered(answer)),
-            ChannelReply::Deliver(parcel) => self.post(channel, Arrival::Delivered(parcel)),
-            ChannelReply::Got(parcel) => self.post(channel, Arrival::Got(parcel)),
+            ChannelReply::Answer(answer) => self.push_event(channel, Arrival::Answered(answer)),
+            ChannelReply::Deliver(delivery) => {
+                self.push_event(channel, Arrival::Delivered(delivery))
+            }
+            ChannelReply::Got(delivery) => self.push_event(channel, Arrival::Got(delivery)),
             ChannelReply::Return(id) => {
-                if let Ok(place) = place(id) {
-                    end.unconfirmed[place].returned = true;
+                if let Ok(position) = position(id) {
+                    client.unconfirmed[position].returned = true;
                 }
             }
             ChannelReply::Confirm { id, multiple, ack } => {
-                let Ok(last) = place(id) else { return };
-                for publish in end.unconfirmed.drain(if multiple { 0 } else { last }..=last) {
+                let Ok(last) = position(id) else { return };
+                for publish in client.unconfirmed.drain(if multiple { 0 } else { last }..=last) {
                     let confirm = match (ack, publish.returned) {
                         (false, _) => Confirm::Nacked,
                         (true, true) => Confirm::Returned,
                         (true, false) => Confirm::Taken,
                     };
-                    end.inbox.push_back(Arrival::Confirmed(
+                    client.inbox.push_back(Arrival::Confirmed(
                         publish.publication,
                         publish.id,
                         confirm,
                     ));
                 }
-                self.wakers.add(&mut end.waker);
+                self.wakers.add(&mut client.waker);
             }
-            ChannelReply::Cancelled => self.post(channel, Arrival::Cancelled),
+            ChannelReply::Cancelled => self.push_event(channel, Arrival::Cancelled),
             ChannelReply::Closed(fault) => {
-                let link = &mut self.links[self.broker.connection_of(channel)];
-                link.channels.retain(|&other| other != channel);
-                self.post(channel, Arrival::Closed(fault));
+                let connection = &mut self.connections[self.broker.connection_of(channel)];
+                connection.channels.retain(|&other| other != channel);
+                self.push_event(channel, Arrival::Closed(fault));
             }
         }
     }
 
-    fn post(&mut self, channel: ChannelId, arrival: Arrival) {
-        let end = &mut self.ends[channel];
-        if end.ended {
+    fn push_event(&mut self, channel: ChannelId, arrival: Arrival) {
+        let client = &mut self.channels[channel];
+        if client.ended {
             return;
         }
         if let Arrival::Closed(_) = arrival {
-            end.ended = true;
-            end.unconfirmed.clear();
+            client.ended = true;
+            client.unconfirmed.clear();
         }
-        end.inbox.push_back(arrival);
-        self.wakers.add(&mut end.waker);
+        client.inbox.push_back(arrival);
+        self.wakers.add(&mut client.waker);
     }
 
     pub(super) fn open_channel(&mut self, connection: ConnectionId) -> ChannelId {
-        let channel = self.broker.name_channel(connection);
-        self.ends.push(ChannelEnd::default());
-        match self.links[connection].ended.clone() {
-            Some(fault) => self.post(channel, Arrival::Closed(fault)),
-            None => self.links[connection].channels.push(channel),
+        let channel = self.broker.new_channel_id(connection);
+        self.channels.push(ClientChannel::default());
+        match self.connections[connection].ended.clone() {
+            Some(fault) => self.push_event(channel, Arrival::Closed(fault)),
+            None => self.connections[connection].channels.push(channel),
         }
         self.send_on(channel, ChannelFrame::Open);
         channel
@@ -176,25 +184,25 @@ impl World {
         channel: ChannelId,
         waker: &Waker,
     ) -> Poll<Result<(), Fault>> {
-        let end = &mut self.ends[channel];
-        if end.opened {
+        let client = &mut self.channels[channel];
+        if client.opened {
             return Poll::Ready(Ok(()));
         }
-        if let Some(Arrival::Closed(fault)) = end.inbox.back() {
+        if let Some(Arrival::Closed(fault)) = client.inbox.back() {
             return Poll::Ready(Err(fault.clone()));
         }
-        self.wakers.register(&mut end.waker, waker);
+        self.wakers.register(&mut client.waker, waker);
         Poll::Pending
     }
 
     pub(super) fn request(&mut self, channel: ChannelId, request: Request) {
         match request {
-            Request::Consume { .. } => self.note(channel, ClientStep::AskedToConsume),
-            Request::Cancel => self.note(channel, ClientStep::AskedToCancel),
+            Request::Consume { .. } => self.record_op(channel, ClientOp::AskedToConsume),
+            Request::Cancel => self.record_op(channel, ClientOp::AskedToCancel),
             Request::Confirms => {
-                self.ends[channel].confirming = true;
-                if self.links[self.broker.connection_of(channel)].blocked {
-                    self.post(channel, Arrival::Blocked(true));
+                self.channels[channel].confirming = true;
+                if self.connections[self.broker.connection_of(channel)].blocked {
+                    self.push_event(channel, Arrival::Blocked(true));
                 }
             }
             _ => {}
@@ -209,68 +217,69 @@ impl World {
         message: Message,
         mandatory: bool,
     ) {
-        let publication = self.broker.name_publication();
-        self.note(channel, ClientStep::Published(publication));
+        let publication = self.broker.new_publication_id();
+        self.record_op(channel, ClientOp::Published(publication));
         if !message.is_sendable(self.broker.settings().frame_max) {
-            return self.post(channel, Arrival::Confirmed(publication, id, Confirm::Unsendable));
+            return self
+                .push_event(channel, Arrival::Confirmed(publication, id, Confirm::Unsendable));
         }
-        let end = &mut self.ends[channel];
-        if end.confirming && !end.ended {
-            end.unconfirmed.push_back(Publish { publication, id, returned: false });
+        let client = &mut self.channels[channel];
+        if client.confirming && !client.ended {
+            client.unconfirmed.push_back(Publish { publication, id, returned: false });
         }
         let message = Arc::new(message);
         self.send_on(channel, ChannelFrame::Publish { id: publication, message, mandatory });
     }
 
     pub(super) fn poll_arrival(&mut self, channel: ChannelId, waker: &Waker) -> Poll<Arrival> {
-        let end = &mut self.ends[channel];
-        let Some(mut arrival) = end.inbox.pop_front() else {
-            self.wakers.register(&mut end.waker, waker);
+        let client = &mut self.channels[channel];
+        let Some(mut arrival) = client.inbox.pop_front() else {
+            self.wakers.register(&mut client.waker, waker);
             return Poll::Pending;
         };
-        let step = match arrival {
-            Arrival::Delivered(ref parcel) | Arrival::Got(ref parcel) => {
-                let step = ClientStep::SawDelivery { tag: parcel.tag, message: parcel.id };
+        let op = match arrival {
+            Arrival::Delivered(ref delivery) | Arrival::Got(ref delivery) => {
+                let op = ClientOp::SawDelivery { tag: delivery.tag, message: delivery.id };
                 let frame_max = self.broker.settings().frame_max;
-                if let Some(withheld) = parcel.withheld(end.max_body_bytes, frame_max) {
+                if let Some(withheld) = delivery.withheld(client.max_body_bytes, frame_max) {
                     arrival = match arrival {
                         Arrival::Got(_) => Arrival::Answered(Answer::Withheld(withheld)),
                         _ => Arrival::Withheld(withheld),
                     };
                 }
-                step
+                op
             }
             Arrival::Confirmed(publication, _, confirm) => {
-                ClientStep::SawConfirm { publication, confirm }
+                ClientOp::SawConfirm { publication, confirm }
             }
-            Arrival::Cancelled => ClientStep::SawCancel,
+            Arrival::Cancelled => ClientOp::SawCancel,
             Arrival::Closed(ref fault) => {
-                end.seen_to_end = true;
-                ClientStep::SawClose(fault.kind())
+                client.close_was_polled = true;
+                ClientOp::SawClose(fault.kind())
             }
             _ => return Poll::Ready(arrival),
         };
-        self.note(channel, step);
+        self.record_op(channel, op);
         Poll::Ready(arrival)
     }
 
     pub(super) fn drop_channel(&mut self, channel: ChannelId) {
-        if !self.ends[channel].seen_to_end {
-            self.note(channel, ClientStep::Dropped);
+        if !self.channels[channel].close_was_polled {
+            self.record_op(channel, ClientOp::Dropped);
         }
         self.send_on(channel, ChannelFrame::Close);
-        let gone = ChannelEnd { ended: true, ..ChannelEnd::default() };
-        self.wakers.forget(&mut mem::replace(&mut self.ends[channel], gone).waker);
+        let gone = ClientChannel { ended: true, ..ClientChannel::default() };
+        self.wakers.forget(&mut mem::replace(&mut self.channels[channel], gone).waker);
     }
 
     pub(super) fn send_on(&mut self, channel: ChannelId, frame: ChannelFrame) {
-        if !self.ends[channel].ended {
+        if !self.channels[channel].ended {
             let connection = self.broker.connection_of(channel);
             self.send_to_broker(connection, ClientFrame::Channel(channel, frame));
         }
     }
 
-    pub(super) fn note(&mut self, channel: ChannelId, step: ClientStep) {
-        self.broker.record(Record::Client { channel, step });
+    pub(super) fn record_op(&mut self, channel: ChannelId, op: ClientOp) {
+        self.broker.record(Record::Client { channel, op });
     }
 }

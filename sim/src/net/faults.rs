@@ -6,8 +6,8 @@ use leveret_core::FaultKind;
 use leveret_core::port::{Fault, Request};
 use serde::{Deserialize, Serialize};
 
-use super::world::LinkTimer;
-use super::{Direction, World};
+use super::state::ConnectionTimer;
+use super::{Direction, NetState};
 use crate::broker::{
     ChannelFrame, ChannelReply, ClientFrame, ConnectionId, ReplicaId, ServerFrame,
 };
@@ -64,22 +64,25 @@ impl Step {
 
 /// How a [`Step`] goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
+pub enum StepFault {
     /// It is neither done nor answered.
     Hang,
     /// It fails, with an error that trying again can mend.
     Refuse,
 }
 
-impl World {
-    /// Resets a connection. Each pipe loses a tail, and each end hears in its own time.
+impl NetState {
+    /// Resets a connection. Each direction loses its last few frames, and each end notices after a
+    /// delay of its own.
     pub fn cut(&mut self, id: ConnectionId) {
         self.flush();
-        let heard = self.now() + self.broker.chance().up_to(LONGEST_RESET);
+        let noticed_at = self.now() + self.broker.chooser().up_to(LONGEST_RESET);
         let reset = ServerFrame::Closed(Fault::new(FaultKind::Disconnected, "connection reset"));
-        self.links[id].to_client.sever(self.broker.chance(), Some((reset, heard)));
-        let heard = self.now() + self.broker.chance().up_to(LONGEST_RESET);
-        self.links[id].to_broker.sever(self.broker.chance(), Some((ClientFrame::Hangup, heard)));
+        self.connections[id].to_client.break_off(self.broker.chooser(), Some((reset, noticed_at)));
+        let noticed_at = self.now() + self.broker.chooser().up_to(LONGEST_RESET);
+        self.connections[id]
+            .to_broker
+            .break_off(self.broker.chooser(), Some((ClientFrame::Hangup, noticed_at)));
         self.schedule(id);
         self.advance(self.now());
     }
@@ -89,18 +92,19 @@ impl World {
     pub fn silence(&mut self, id: ConnectionId) {
         self.flush();
         let now = self.now();
-        let link = &mut self.links[id];
-        if link.to_broker.is_broken() || link.ended.is_some() {
+        let connection = &mut self.connections[id];
+        if connection.to_broker.is_broken() || connection.ended.is_some() {
             return;
         }
-        link.silent = true;
-        link.to_client.sever(self.broker.chance(), None);
-        link.to_broker.sever(self.broker.chance(), None);
-        if link.opened {
-            let noticed = now + 2 * link.heartbeat + self.broker.chance().up_to(link.heartbeat);
-            self.timers.set((id, LinkTimer::MissedHeartbeats), Some(noticed));
+        connection.silent = true;
+        connection.to_client.break_off(self.broker.chooser(), None);
+        connection.to_broker.break_off(self.broker.chooser(), None);
+        if connection.opened {
+            let noticed =
+                now + 2 * connection.heartbeat + self.broker.chooser().up_to(connection.heartbeat);
+            self.timers.set((id, ConnectionTimer::MissedHeartbeats), Some(noticed));
         } else {
-            link.to_client.abandon();
+            connection.to_client.abandon();
         }
         self.broker.peer_fell_silent(id);
         self.schedule(id);
@@ -110,36 +114,37 @@ impl World {
     pub fn stall(&mut self, id: ConnectionId, direction: Direction, span: Duration) {
         let until = self.now() + span;
         match direction {
-            Direction::ToBroker => self.links[id].to_broker.stall(until),
-            Direction::ToClient => self.links[id].to_client.stall(until),
+            Direction::ToBroker => self.connections[id].to_broker.stall(until),
+            Direction::ToClient => self.connections[id].to_client.stall(until),
         }
         self.schedule(id);
     }
 
-    /// Shuts every socket of a process that has died. Call it before dropping the process's
-    /// tasks, whose channels would otherwise close politely. For a host that vanishes,
+    /// Closes every socket of a process that has died. Call it before dropping the process's tasks,
+    /// whose destructors would otherwise close their channels cleanly. For a host that vanishes,
     /// [`silence`](Self::silence) its connections first.
     pub fn crash(&mut self, replica: ReplicaId) {
-        let owned: Vec<_> = self.connections().filter(|&(_, owner)| owner == replica).collect();
+        let owned: Vec<_> =
+            self.live_connections().filter(|&(_, owner)| owner == replica).collect();
         for (id, _) in owned {
             self.shut(id);
         }
         self.advance(self.now());
     }
 
-    /// Spoils the next such step to reach the broker, from any client. Calls add up.
-    pub fn spoil_next(&mut self, step: Step, mishap: Mishap) {
-        self.mishaps.push((step, mishap));
+    /// Makes the next such step that reaches the broker hang or fail, whichever client sent it.
+    /// Each call affects one more step.
+    pub fn fail_next(&mut self, step: Step, fault: StepFault) {
+        self.step_faults.push((step, fault));
     }
 
-    /// Forgets the mishaps that have not happened yet, holds up no more frames, and heals the
-    /// broker.
+    /// Forgets the step faults that have not happened, resumes stalled pipes, and heals the broker.
     pub fn heal(&mut self) {
-        self.mishaps.clear();
+        self.step_faults.clear();
         let now = self.now();
-        for id in (0..self.links.len()).map(ConnectionId) {
-            self.links[id].to_broker.resume(now);
-            self.links[id].to_client.resume(now);
+        for id in (0..self.connections.len()).map(ConnectionId) {
+            self.connections[id].to_broker.resume(now);
+            self.connections[id].to_client.resume(now);
             self.schedule(id);
         }
         self.broker.heal();
@@ -147,17 +152,19 @@ impl World {
 
     /// The client shuts its socket. Frames that it had not yet written are lost.
     pub(super) fn shut(&mut self, id: ConnectionId) {
-        self.end_link(id, &Fault::new(FaultKind::Disconnected, "the socket was shut"));
-        let heard = self.now() + self.delays.base;
-        self.links[id].to_broker.sever(self.broker.chance(), Some((ClientFrame::Hangup, heard)));
+        self.end_connection(id, &Fault::new(FaultKind::Disconnected, "the socket was shut"));
+        let noticed_at = self.now() + self.delays.base;
+        self.connections[id]
+            .to_broker
+            .break_off(self.broker.chooser(), Some((ClientFrame::Hangup, noticed_at)));
         self.schedule(id);
     }
 
-    /// Lets a waiting mishap befall `frame`, and says whether one did.
-    pub(super) fn befalls(&mut self, id: ConnectionId, frame: &ClientFrame) -> bool {
-        let spoils = |&(step, _): &(Step, Mishap)| Some(step) == Step::of(frame);
-        let Some(place) = self.mishaps.iter().position(spoils) else { return false };
-        if self.mishaps.remove(place).1 == Mishap::Hang {
+    /// Applies a waiting step fault to `frame`, and returns whether there was one.
+    pub(super) fn apply_step_fault(&mut self, id: ConnectionId, frame: &ClientFrame) -> bool {
+        let applies = |&(step, _): &(Step, StepFault)| Some(step) == Step::of(frame);
+        let Some(position) = self.step_faults.iter().position(applies) else { return false };
+        if self.step_faults.remove(position).1 == StepFault::Hang {
             return true;
         }
         match *frame {

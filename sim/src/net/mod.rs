@@ -1,17 +1,17 @@
 //! The [`Transport`](leveret_core::port::Transport) port over the broker model.
 //!
-//! A connection is two first-in, first-out pipes. They lose their tails when it is cut, and each
-//! end notices in its own time. Nothing here runs by itself: whoever owns the clock calls
-//! [`Net::advance`] whenever it moves, and no later than [`Net::next_deadline`]. A frame with no
-//! delay arrives within the call that sends it.
+//! A connection is two first-in, first-out pipes. When it is cut they lose their last frames, and
+//! each end notices after a delay of its own. Nothing here runs by itself: whoever owns the clock
+//! calls [`Net::advance`] whenever it moves, and no later than [`Net::next_deadline`]. A frame with
+//! no delay arrives within the call that sends it.
 
 mod client;
+mod connection;
 mod faults;
-mod link;
 mod port;
+mod state;
 #[cfg(test)]
 mod tests;
-mod world;
 
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -20,28 +20,28 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use leveret_core::Time;
 use leveret_core::port::Runtime;
 
-pub use faults::{Mishap, Step};
-pub use link::Direction;
+pub use connection::Direction;
+pub use faults::{Step, StepFault};
 pub use port::NetTransport;
-pub use world::World;
+pub use state::NetState;
 
 use crate::broker::{Broker, ReplicaId};
 use crate::clock::Deadline;
 
-/// A shared handle to a [`World`].
+/// A shared handle to a [`NetState`].
 #[derive(Clone)]
-pub struct Net(Arc<Shared>);
+pub struct Net(Arc<SharedNet>);
 
-struct Shared {
-    world: Mutex<World>,
-    /// A real clock, which moves between calls and so is read on each.
+struct SharedNet {
+    state: Mutex<NetState>,
+    /// The embedded broker's real clock. It moves between calls, so each call reads it.
     clock: Option<Arc<dyn Runtime>>,
 
-    // These are written under the lock, and read far more often without it.
+    // These copies are written under the lock, so that frequent reads need not take it.
     next_deadline: Deadline,
     has_records: AtomicBool,
     /// Counts the calls that have woken or dropped a waker.
-    wakings: AtomicU64,
+    wake_count: AtomicU64,
 }
 
 impl Net {
@@ -51,10 +51,11 @@ impl Net {
     }
 
     pub(crate) fn on_clock(broker: Broker, clock: Option<Arc<dyn Runtime>>) -> Self {
-        let (world, (next_deadline, has_records, wakings)) =
-            (Mutex::new(World::new(broker)), Default::default());
-        let net = Self(Arc::new(Shared { world, clock, next_deadline, has_records, wakings }));
-        net.leave(net.enter());
+        let (state, (next_deadline, has_records, wake_count)) =
+            (Mutex::new(NetState::new(broker)), Default::default());
+        let net =
+            Self(Arc::new(SharedNet { state, clock, next_deadline, has_records, wake_count }));
+        net.unlock(net.lock());
         net
     }
 
@@ -66,37 +67,37 @@ impl Net {
     /// Runs `act` under the lock, sends the frames that it caused, and then wakes whoever they
     /// are for. `act` must not use or drop a connection or a channel.
     #[inline]
-    pub fn with<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
-        let mut world = self.enter();
-        let result = act(&mut world);
-        self.leave(world);
+    pub fn with<T>(&self, act: impl FnOnce(&mut NetState) -> T) -> T {
+        let mut state = self.lock();
+        let result = act(&mut state);
+        self.unlock(state);
         result
     }
 
-    fn enter(&self) -> MutexGuard<'_, World> {
+    fn lock(&self) -> MutexGuard<'_, NetState> {
         let now = self.0.clock.as_ref().map(|clock| clock.now());
-        let mut world = crate::lock(&self.0.world);
+        let mut state = crate::lock(&self.0.state);
         if let Some(now) = now {
-            world.advance(now);
+            state.advance(now);
         }
-        world
+        state
     }
 
-    fn leave(&self, mut world: MutexGuard<'_, World>) {
-        world.flush();
-        self.0.next_deadline.set(world.next_deadline());
-        self.0.has_records.store(!world.broker.ledger().records().is_empty(), Ordering::Relaxed);
-        if !world.wakers.is_empty() {
-            self.0.wakings.store(self.wakings() + 1, Ordering::Release);
-            let wakers = mem::take(&mut world.wakers);
-            drop(world);
+    fn unlock(&self, mut state: MutexGuard<'_, NetState>) {
+        state.flush();
+        self.0.next_deadline.set(state.next_deadline());
+        self.0.has_records.store(!state.broker.ledger().records().is_empty(), Ordering::Relaxed);
+        if !state.wakers.is_empty() {
+            self.0.wake_count.store(self.wake_count() + 1, Ordering::Release);
+            let wakers = mem::take(&mut state.wakers);
+            drop(state);
             wakers.wake();
         }
     }
 
     /// Moves the clock forward to `now`.
     pub fn advance(&self, now: Time) {
-        self.with(|world| world.advance(now));
+        self.with(|state| state.advance(now));
     }
 
     /// When something next happens by itself.
@@ -111,8 +112,8 @@ impl Net {
         self.0.has_records.load(Ordering::Relaxed)
     }
 
-    /// While this stays the same, every waker that was registered still is.
-    fn wakings(&self) -> u64 {
-        self.0.wakings.load(Ordering::Acquire)
+    /// If this count has not changed, every waker that was registered is still registered.
+    fn wake_count(&self) -> u64 {
+        self.0.wake_count.load(Ordering::Acquire)
     }
 }

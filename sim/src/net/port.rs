@@ -1,4 +1,4 @@
-//! The port's traits, as handles into the [`World`](super::World).
+//! The port's traits, as handles into the [`NetState`](super::NetState).
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use leveret_core::{PublishId, Settlement};
 
 use super::Net;
 use super::client::Arrival;
-use super::link::Link;
-use crate::broker::{ChannelFrame, ChannelId, ClientFrame, ClientStep, ConnectionId, ReplicaId};
+use super::connection::ConnectionState;
+use crate::broker::{ChannelFrame, ChannelId, ClientFrame, ClientOp, ConnectionId, ReplicaId};
 use crate::clock::WakerId;
 
-/// One replica's way to the broker.
+/// One process's transport to the broker.
 #[derive(Clone)]
 pub struct NetTransport {
     pub(super) net: Net,
@@ -25,11 +25,12 @@ pub struct NetTransport {
 
 impl Transport for NetTransport {
     fn connect(&self, options: ConnectOptions) -> BoxFuture<Result<Arc<dyn Connection>, Fault>> {
-        let id = self.net.with(|world| world.dial(self.replica, options));
+        let id = self.net.with(|state| state.dial(self.replica, options));
         let socket = Arc::new(Socket { net: self.net.clone(), id });
         Box::pin(async move {
-            let outcome =
-                |link: &Link| link.opened.then_some(Ok(())).or(link.ended.clone().map(Err));
+            let outcome = |connection: &ConnectionState| {
+                connection.opened.then_some(Ok(())).or(connection.ended.clone().map(Err))
+            };
             socket.wait_for(outcome).await?;
             Ok(Arc::new(NetConnection(socket)) as Arc<dyn Connection>)
         })
@@ -43,19 +44,19 @@ struct Socket {
 }
 
 impl Socket {
-    async fn wait_for<T>(&self, outcome: impl Fn(&Link) -> Option<T>) -> T {
+    async fn wait_for<T>(&self, outcome: impl Fn(&ConnectionState) -> Option<T>) -> T {
         let mut slot = None;
         poll_fn(|cx| {
-            self.net.with(|world| {
-                let link = &mut world.links[self.id];
-                if let Some(outcome) = outcome(link) {
+            self.net.with(|state| {
+                let connection = &mut state.connections[self.id];
+                if let Some(outcome) = outcome(connection) {
                     return Poll::Ready(outcome);
                 }
                 let slot = *slot.get_or_insert_with(|| {
-                    link.waiters.push(None);
-                    link.waiters.len() - 1
+                    connection.waiters.push(None);
+                    connection.waiters.len() - 1
                 });
-                world.wakers.register(&mut link.waiters[slot], cx.waker());
+                state.wakers.register(&mut connection.waiters[slot], cx.waker());
                 Poll::Pending
             })
         })
@@ -63,9 +64,9 @@ impl Socket {
     }
 
     fn shut(&self) {
-        self.net.with(|world| {
-            world.shut(self.id);
-            world.advance(world.now());
+        self.net.with(|state| {
+            state.shut(self.id);
+            state.advance(state.now());
         });
     }
 }
@@ -81,33 +82,35 @@ struct NetConnection(Arc<Socket>);
 impl Connection for NetConnection {
     fn open_channel(&self) -> BoxFuture<Result<Box<dyn Channel>, Fault>> {
         let socket = Arc::clone(&self.0);
-        let id = socket.net.with(|world| world.open_channel(socket.id));
+        let id = socket.net.with(|state| state.open_channel(socket.id));
         let channel = NetChannel { socket, id, waiting: None };
         Box::pin(async move {
-            poll_fn(|cx| channel.socket.net.with(|world| world.poll_opened(id, cx.waker())))
+            poll_fn(|cx| channel.socket.net.with(|state| state.poll_opened(id, cx.waker())))
                 .await?;
             Ok(Box::new(channel) as Box<dyn Channel>)
         })
     }
 
     fn is_open(&self) -> bool {
-        self.0.net.with(|world| {
-            let link = &world.links[self.0.id];
-            !link.closing && link.ended.is_none()
+        self.0.net.with(|state| {
+            let connection = &state.connections[self.0.id];
+            !connection.closing && connection.ended.is_none()
         })
     }
 
     fn frame_max(&self) -> usize {
-        self.0.net.with(|world| world.broker.settings().frame_max)
+        self.0.net.with(|state| state.broker.settings().frame_max)
     }
 
     fn close(&self) -> BoxFuture<()> {
         let socket = Arc::clone(&self.0);
-        socket.net.with(|world| {
-            world.links[socket.id].closing = true;
-            world.send_to_broker(socket.id, ClientFrame::Close);
+        socket.net.with(|state| {
+            state.connections[socket.id].closing = true;
+            state.send_to_broker(socket.id, ClientFrame::Close);
         });
-        Box::pin(async move { socket.wait_for(|link| link.ended.as_ref().map(drop)).await })
+        Box::pin(
+            async move { socket.wait_for(|connection| connection.ended.as_ref().map(drop)).await },
+        )
     }
 
     fn abort(&self) {
@@ -118,48 +121,49 @@ impl Connection for NetConnection {
 struct NetChannel {
     socket: Arc<Socket>,
     id: ChannelId,
-    /// Who found no event, and [`Net::wakings`] then. Most polls are repeats of such a one.
+    /// The waker of the last poll that found no event, and [`Net::wake_count`] at that time. While
+    /// both are unchanged, the next poll can return `Pending` without taking the lock.
     waiting: Option<(WakerId, u64)>,
 }
 
 impl NetChannel {
-    fn send(&self, step: ClientStep, frame: ChannelFrame) {
-        self.socket.net.with(|world| {
-            world.note(self.id, step);
-            world.send_on(self.id, frame);
+    fn send(&self, op: ClientOp, frame: ChannelFrame) {
+        self.socket.net.with(|state| {
+            state.record_op(self.id, op);
+            state.send_on(self.id, frame);
         });
     }
 }
 
 impl Channel for NetChannel {
     fn request(&mut self, request: Request) {
-        self.socket.net.with(|world| world.request(self.id, request));
+        self.socket.net.with(|state| state.request(self.id, request));
     }
 
     fn limit_bodies(&mut self, max_bytes: u64) {
-        self.socket.net.with(|world| world.ends[self.id].max_body_bytes = Some(max_bytes));
+        self.socket.net.with(|state| state.channels[self.id].max_body_bytes = Some(max_bytes));
     }
 
     fn settle(&mut self, settlement: Settlement) {
-        self.send(ClientStep::Settled(settlement), ChannelFrame::Settle(settlement));
+        self.send(ClientOp::Settled(settlement), ChannelFrame::Settle(settlement));
     }
 
     fn publish(&mut self, id: PublishId, message: Message, mandatory: bool) {
-        self.socket.net.with(|world| world.publish(self.id, id, message, mandatory));
+        self.socket.net.with(|state| state.publish(self.id, id, message, mandatory));
     }
 
     fn close(&mut self) {
-        self.send(ClientStep::AskedToClose, ChannelFrame::Close);
+        self.send(ClientOp::AskedToClose, ChannelFrame::Close);
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
         let (net, waker) = (&self.socket.net, WakerId::of(cx.waker()));
-        if self.waiting == Some((waker, net.wakings())) {
+        if self.waiting == Some((waker, net.wake_count())) {
             return Poll::Pending;
         }
-        let arrival = net.with(|world| {
-            let arrival = world.poll_arrival(self.id, cx.waker());
-            self.waiting = arrival.is_pending().then(|| (waker, net.wakings()));
+        let arrival = net.with(|state| {
+            let arrival = state.poll_arrival(self.id, cx.waker());
+            self.waiting = arrival.is_pending().then(|| (waker, net.wake_count()));
             arrival
         });
         arrival.map(Arrival::into_event)
@@ -168,6 +172,6 @@ impl Channel for NetChannel {
 
 impl Drop for NetChannel {
     fn drop(&mut self) {
-        self.socket.net.with(|world| world.drop_channel(self.id));
+        self.socket.net.with(|state| state.drop_channel(self.id));
     }
 }

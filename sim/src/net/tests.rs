@@ -8,7 +8,7 @@ use leveret_core::message::Message;
 use leveret_core::port::{Answer, ConnectOptions, Event, Flaw, Request, Transport, Withheld};
 
 use super::*;
-use crate::broker::{Plain, Settings};
+use crate::broker::{AlwaysZero, Settings};
 use crate::swarm::service::nested;
 
 /// With no delays, every answer is there at once.
@@ -21,7 +21,7 @@ fn now<T>(future: impl Future<Output = T>) -> T {
 
 #[test]
 fn a_long_body_or_deep_headers_are_withheld_in_their_tags_place() {
-    let mut broker = Broker::new(Settings::default(), Plain);
+    let mut broker = Broker::new(Settings::default(), AlwaysZero);
     broker.declare_queue("q", Default::default()).unwrap();
     for (body, levels) in [("long", 64), ("fit", 63), ("fit", 64), ("long", 0)] {
         let mut message =

@@ -1,4 +1,4 @@
-//! The loop: run a task or move the clock, then read the journal and act on it.
+//! The main loop: run a task or move the clock, then check the journal's new entries and react.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -9,16 +9,16 @@ use leveret_core::Time;
 use super::Sim;
 use crate::FailureKind;
 use crate::checkers::{self, liveness};
-use crate::choice::Lane;
+use crate::choice::ChoiceKind;
 use crate::clock::earlier;
 use crate::journal::{Entry, Event, Results};
 use crate::problem::{Problem, STAY_INSIDE};
 
 /// The most entries in a journal, which keeps a run within about half a gigabyte.
 const MOST_ENTRIES: usize = 4_000_000;
-/// The most entries between one message being finished and the next.
-const MOST_ENTRIES_IN_VAIN: usize = 400_000;
-/// Of the broker's own timers, only the ack timeout and a long time to live take longer.
+/// A run counts as stuck after this many entries with no message finished.
+const MOST_ENTRIES_WITHOUT_PROGRESS: usize = 400_000;
+/// The broker's timers are shorter than this, except the ack timeout and a long time to live.
 const LONGEST_BROKER_WAIT: Duration = Duration::from_secs(600);
 
 impl Sim {
@@ -29,13 +29,13 @@ impl Sim {
     pub fn run(&mut self) {
         self.run_within_budget("the work to be finished", |sim, idle| idle && sim.is_drained());
         for text in self.paused_backlog() {
-            self.stage.write(Event::Note { worker: None, text });
+            self.shared.write(Event::Note { worker: None, text });
         }
         self.catch_up();
     }
 
     fn paused_backlog(&self) -> Vec<String> {
-        let paused = self.facts.live_subscriptions().filter(|own| own.steering.paused);
+        let paused = self.facts.live_subscriptions().filter(|own| own.controls.paused);
         let names: BTreeSet<_> = paused.map(|own| own.queue.as_str()).collect();
         let told = names.into_iter().filter_map(|name| {
             let waiting = self.depth(name)?.ready;
@@ -48,8 +48,8 @@ impl Sim {
     /// a backoff. The clock moves only as far as frames need to cross the network.
     pub fn run_until_idle(&mut self) {
         self.run_within_budget("the services to fall idle", |sim, idle| {
-            let arriving = sim.world(|world| {
-                world.next_deadline().is_some_and(|due| due <= sim.now + world.delays.base)
+            let arriving = sim.with_net(|net| {
+                net.next_deadline().is_some_and(|due| due <= sim.now + net.delays.base)
             });
             idle && !arriving
         });
@@ -66,7 +66,7 @@ impl Sim {
         let end = self.now + duration;
         self.catch_up();
         loop {
-            while self.step() {}
+            while self.run_one_task() {}
             if self.now >= end {
                 return;
             }
@@ -74,7 +74,8 @@ impl Sim {
         }
     }
 
-    /// `done` is also told whether no task can run.
+    /// Runs until `done` holds, or fails if the run is stuck. The second argument of `done` is true
+    /// when no task can run.
     pub(super) fn run_within_budget(
         &mut self,
         goal: &str,
@@ -83,7 +84,7 @@ impl Sim {
         self.catch_up();
         let mut progress = (self.now, self.entries);
         while !done(self, false) {
-            if self.step() {
+            if self.run_one_task() {
                 continue;
             }
             if done(self, true) {
@@ -94,15 +95,15 @@ impl Sim {
             }
             let in_budget = |&due: &Time| {
                 due <= progress.0 + self.patience
-                    && self.entries - progress.1 < MOST_ENTRIES_IN_VAIN
+                    && self.entries - progress.1 < MOST_ENTRIES_WITHOUT_PROGRESS
             };
             let due = self.next_deadline();
             let far_off = due.is_none_or(|due| due > self.now + LONGEST_BROKER_WAIT);
-            let stranded = far_off.then(|| self.stranded_handler()).flatten();
+            let unwakeable = far_off.then(|| self.unwakeable_handler()).flatten();
             match due.filter(in_budget) {
-                Some(due) if stranded.is_none() => self.move_clock(due),
+                Some(due) if unwakeable.is_none() => self.move_clock(due),
                 _ => {
-                    let cause = stranded.or_else(|| self.unread_error());
+                    let cause = unwakeable.or_else(|| self.unread_error());
                     self.fail(cause.unwrap_or_else(|| self.stuck(goal, progress.0)));
                 }
             }
@@ -110,37 +111,39 @@ impl Sim {
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        // Messages may be waiting for such a replica to declare their queue, or to make room in it.
+        // The producer may be waiting for a stopped or paused replica to declare a queue or make
+        // room in it. The run does not wait for such messages.
         let is_down = |id: usize| !self.replicas[id].is_task() && !self.is_running(id);
-        let one_is_out = || {
+        let some_replica_is_away = || {
             (0..self.replicas.len()).any(is_down)
-                || self.facts.live_subscriptions().any(|own| own.steering.paused)
+                || self.facts.live_subscriptions().any(|own| own.controls.paused)
         };
-        self.agenda.is_empty()
+        self.scheduled.is_empty()
             && liveness::is_at_rest(&self.facts)
-            && (self.producer.is_done() || one_is_out())
+            && (self.producer.is_done() || some_replica_is_away())
             && self.unfinished_tasks().next().is_none()
-            && self.world(|world| liveness::is_drained(&self.facts, world))
+            && self.with_net(|net| liveness::is_drained(&self.facts, net))
     }
 
-    /// Runs one task, or says that none can run.
-    pub(super) fn step(&mut self) -> bool {
-        let choices = &self.stage.choices;
-        let next = self.executor.next(|runnable| match self.weather.shuffles {
-            true => choices.below(Lane::Schedule, runnable),
+    /// Polls one task. It returns false if none can run.
+    pub(super) fn run_one_task(&mut self) -> bool {
+        let choices = &self.shared.choices;
+        let next = self.executor.next(|runnable| match self.scheduling.shuffles {
+            true => choices.below(ChoiceKind::Schedule, runnable),
             false => 0,
         });
         let Some(task) = next else {
-            // Unless a task has run, only a shutdown's deadline can have changed.
+            // The idle checks can give a new answer only if a task has run or a shutdown's deadline
+            // nears.
             let is_stopping = || self.facts.processes.iter().any(|p| p.alive && p.stopping);
             if std::mem::take(&mut self.polled_since_idle) || is_stopping() {
                 self.read_idle();
             }
             return false;
         };
-        let lag = (self.weather.lag_odds > 0
-            && choices.one_in(Lane::Schedule, self.weather.lag_odds))
-        .then(|| Duration::from_micros(100 << choices.below(Lane::Schedule, 10)));
+        let lag = (self.scheduling.lag_odds > 0
+            && choices.one_in(ChoiceKind::Schedule, self.scheduling.lag_odds))
+        .then(|| Duration::from_micros(100 << choices.below(ChoiceKind::Schedule, 10)));
 
         let polled = self.executor.poll(task);
         self.catch_up();
@@ -157,7 +160,7 @@ impl Sim {
         if let Err(problem) = liveness::check_spin(self.polls_at_this_instant) {
             self.fail(problem);
         }
-        // A busy machine: time passes while tasks could run.
+        // This models a busy machine, where time passes while tasks wait to run.
         if let Some(lag) = lag.filter(|_| self.executor.runnable() > 0) {
             let end = self.now + lag;
             while self.now < end {
@@ -169,64 +172,64 @@ impl Sim {
 
     #[inline]
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        let errand = self.agenda.front().map(|&(due, _)| due);
-        earlier(earlier(self.stage.clock.next_deadline(), self.stage.net.next_deadline()), errand)
+        let action = self.scheduled.front().map(|&(due, _)| due);
+        earlier(earlier(self.shared.clock.next_deadline(), self.shared.net.next_deadline()), action)
     }
 
     pub(super) fn move_clock(&mut self, to: Time) {
         if to > self.now {
             (self.now, self.polls_at_this_instant) = (to, 0);
         }
-        self.stage.net.advance(self.now);
-        self.stage.clock.advance(self.now);
+        self.shared.net.advance(self.now);
+        self.shared.clock.advance(self.now);
         self.catch_up();
     }
 
-    /// Checks what has happened, and does whatever that sets off, until nothing more is due.
+    /// Checks the new journal entries and runs the actions that are due, until neither is left.
     #[inline]
     pub(super) fn catch_up(&mut self) {
         loop {
-            if self.stage.has_news() {
-                self.read_news();
+            if self.shared.has_unread() {
+                self.read_new_entries();
             }
-            if !self.run_due_errand() && !self.produce() {
+            if !self.run_due_action() && !self.produce() {
                 break;
             }
         }
-        if self.executor.was_woken_from_abroad() || self.entries > MOST_ENTRIES {
+        if self.executor.was_woken_from_other_thread() || self.entries > MOST_ENTRIES {
             self.give_up();
         }
     }
 
     #[cold]
     fn give_up(&mut self) -> ! {
-        if self.executor.was_woken_from_abroad() {
+        if self.executor.was_woken_from_other_thread() {
             self.fail(Problem::escaped("a handler was woken from another thread."));
         }
         let text = format!("the run is too long: it has had {MOST_ENTRIES} events");
         self.fail(Problem::new(FailureKind::Stuck, text))
     }
 
-    fn read_news(&mut self) {
-        let mut news = std::mem::take(&mut self.news);
-        self.stage.read_into(&mut news);
-        for (place, entry) in news.iter().enumerate() {
+    fn read_new_entries(&mut self) {
+        let mut new_entries = std::mem::take(&mut self.new_entries);
+        self.shared.read_into(&mut new_entries);
+        for (position, entry) in new_entries.iter().enumerate() {
             if let Err(problem) = self.read(entry) {
-                self.journal.extend_from_slice(&news[..=place]);
+                self.journal.extend_from_slice(&new_entries[..=position]);
                 self.fail(*problem);
             }
         }
         if !self.keeps_all {
-            news.retain(|(_, event)| !matches!(event, Event::Observed { .. }));
+            new_entries.retain(|(_, event)| !matches!(event, Event::Observed { .. }));
         }
-        self.journal.append(&mut news);
-        self.news = news;
+        self.journal.append(&mut new_entries);
+        self.new_entries = new_entries;
     }
 
     fn read_idle(&mut self) {
         let entry = (self.now, Event::Idle);
         self.entries += 1;
-        if let Err(problem) = checkers::admit(&mut self.facts, &entry) {
+        if let Err(problem) = checkers::check_and_apply(&mut self.facts, &entry) {
             self.fail(*problem);
         }
         if self.keeps_all {
@@ -237,7 +240,7 @@ impl Sim {
     #[inline(always)]
     fn read(&mut self, entry: &Entry) -> Result<(), Box<Problem>> {
         self.entries += 1;
-        checkers::admit(&mut self.facts, entry)?;
+        checkers::check_and_apply(&mut self.facts, entry)?;
         if let Event::JobEnded { results, .. } = &entry.1
             && let Some(error) = missing_reactor(results)
         {
@@ -245,25 +248,25 @@ impl Sim {
                 Problem::escaped(format_args!("a handler called into tokio: {error}")).into()
             );
         }
-        self.producer.notice(&entry.1);
+        self.producer.observe(&entry.1);
         self.react(&entry.1);
         Ok(())
     }
 
-    /// A handler that waits although nothing is left that could wake it, but the ack timeout.
-    fn stranded_handler(&self) -> Option<Problem> {
+    /// Finds a handler that waits although no simulated timer or message is left to wake it.
+    fn unwakeable_handler(&self) -> Option<Problem> {
         let facts = &self.facts;
-        if self.stage.clock.next_deadline().is_some() || !self.agenda.is_empty() {
+        if self.shared.clock.next_deadline().is_some() || !self.scheduled.is_empty() {
             return None;
         }
         let &job = facts.live_subscriptions().find_map(|own| own.running.first())?;
-        let hopeless = self.world(|world| {
-            let mut backlog = liveness::backlog(facts, world);
-            world.is_quiet()
+        let nothing_can_wake = self.with_net(|net| {
+            let mut backlog = liveness::backlog(facts, net);
+            net.is_quiet()
                 && !backlog
                     .any(|(name, _)| facts.subscriptions.iter().any(|own| own.has_bucket(name)))
         });
-        let &delivery = facts.jobs[job].deliveries.first().filter(|_| hopeless)?;
+        let &delivery = facts.jobs[job].deliveries.first().filter(|_| nothing_can_wake)?;
         let text = format!(
             "the handler of {} waits, and no simulated timer or message is left to wake it. It is \
              deadlocked, or waits for something outside the simulator.\n{STAY_INSIDE}",
@@ -278,8 +281,8 @@ impl Sim {
             since.since(Time::ZERO)
         );
         let heading = text.len();
-        self.world(|world| {
-            for (name, depth) in liveness::backlog(&self.facts, world) {
+        self.with_net(|net| {
+            for (name, depth) in liveness::backlog(&self.facts, net) {
                 let crate::Depth { ready, unacked, held, .. } = depth;
                 let _ = write!(
                     text,
@@ -304,7 +307,8 @@ impl Sim {
     }
 }
 
-/// Leveret turns a handler's panic into a retry, which would hide this one.
+/// Finds tokio's "no reactor" panic. Leveret turns a handler's panic into a retry, which would hide
+/// it.
 fn missing_reactor(results: &Results) -> Option<&str> {
     let mut errors = results.iter().filter_map(|(_, error)| error.as_deref());
     errors.find(|error| error.contains("the context of a Tokio"))

@@ -1,12 +1,12 @@
 //! The simulator as a scenario sees it.
 
-mod agenda;
+mod actions;
 mod engine;
 mod faults;
 mod producer;
 mod reading;
 mod replicas;
-mod storm;
+mod seeded_faults;
 mod tasks;
 
 use std::collections::VecDeque;
@@ -21,15 +21,15 @@ pub use producer::json;
 pub use reading::{Call, ConnectionAttempt, Ending, Published, Settled};
 pub use tasks::{Host, Task};
 
-use self::agenda::{Errand, Trigger};
+use self::actions::{TimedAction, Trigger};
 use self::producer::Producer;
-use self::replicas::{Life, Replica};
-use self::storm::Weather;
-use crate::choice::{Backing, Lane, Tape};
+use self::replicas::{ProcessHandle, Replica};
+use self::seeded_faults::Scheduling;
+use crate::choice::{ChoiceKind, ChoiceLog, ChoiceSource};
 use crate::executor::Executor;
 use crate::facts::Facts;
-use crate::journal::{Entry, Stage};
-use crate::net::World;
+use crate::journal::{Entry, SimShared};
+use crate::net::NetState;
 use crate::problem::Problem;
 use crate::{Chaos, Fault, Version};
 
@@ -57,40 +57,41 @@ use crate::{Chaos, Fault, Version};
 /// assert_eq!(sim.values::<u32>("doubles"), [2, 4, 6]);
 /// ```
 pub struct Sim {
-    stage: Arc<Stage>,
+    shared: Arc<SimShared>,
     executor: Executor,
     journal: Vec<Entry>,
     /// Whether the journal also keeps the entries that only the checkers read.
     keeps_all: bool,
-    /// How many there have been, kept or not.
+    /// How many entries there have been, including those that the journal has not kept.
     entries: usize,
-    /// Empty between steps, and kept for its capacity.
-    news: Vec<Entry>,
+    /// A buffer for new entries. It is reused, so reading them costs no allocation.
+    new_entries: Vec<Entry>,
     facts: Facts,
     replicas: Vec<Replica>,
-    /// By process.
-    lives: Vec<Life>,
+    /// Indexed by process id.
+    processes: Vec<ProcessHandle>,
     producer: Producer,
     triggers: Vec<Trigger>,
-    /// By time, and then in the order of asking.
-    agenda: VecDeque<(Time, Errand)>,
-    weather: Weather,
+    /// Sorted by time. Actions with the same time run in the order that they were scheduled.
+    scheduled: VecDeque<(Time, TimedAction)>,
+    scheduling: Scheduling,
     rounds: u32,
     allowed: Box<dyn Fn(&Fault) -> bool>,
     patience: Duration,
     now: Time,
     polls_at_this_instant: u32,
     polled_since_idle: bool,
-    /// A harness takes the problem and tells the story. Without one, the simulator does.
-    harnessed: bool,
+    /// Whether `check` or `replay` runs this simulator and reports its problem. If not, the
+    /// simulator prints the timeline itself.
+    is_under_check: bool,
     problem: Option<Problem>,
 }
 
-/// What is left of a run.
+/// The result of running a scenario once.
 pub(crate) struct Run {
     pub(crate) journal: Vec<Entry>,
     pub(crate) entries: usize,
-    pub(crate) tape: Tape,
+    pub(crate) log: ChoiceLog,
     /// See [`Producer::digests`].
     pub(crate) digests: Vec<u64>,
     pub(crate) problem: Option<Problem>,
@@ -98,11 +99,12 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn messages(&self) -> usize {
-        self.digests.len() - self.tape.left_out.len()
+        self.digests.len() - self.log.left_out.len()
     }
 
     pub(crate) fn faults(&self) -> usize {
-        self.tape.strikes.iter().filter(|strike| strike.struck).count() + self.tape.slips.len()
+        self.log.faults.iter().filter(|seeded| seeded.injected).count()
+            + self.log.fake_choices.len()
     }
 }
 
@@ -121,42 +123,42 @@ impl Sim {
     /// The same, with the seed for [`run_with_faults`](Self::run_with_faults),
     /// [`choose`](Self::choose) and the handlers' random numbers.
     pub fn with_seed(seed: u64) -> Self {
-        Self::backed_by(Backing::seed(seed))
+        Self::with_source(ChoiceSource::seed(seed))
     }
 
-    fn backed_by(backing: Backing) -> Self {
-        let stage = Arc::new(Stage::new(backing));
+    fn with_source(source: ChoiceSource) -> Self {
+        let shared = Arc::new(SimShared::new(source));
         let mut sim = Self {
-            executor: Executor::new(Arc::clone(&stage.clock)),
-            stage,
+            executor: Executor::new(Arc::clone(&shared.clock)),
+            shared,
             journal: Vec::with_capacity(1536),
             keeps_all: false,
             entries: 0,
-            news: Vec::new(),
-            facts: Facts::with_room(),
+            new_entries: Vec::new(),
+            facts: Facts::with_capacity(),
             replicas: Vec::new(),
-            lives: Vec::new(),
+            processes: Vec::new(),
             producer: Producer::default(),
             triggers: Vec::new(),
-            agenda: VecDeque::new(),
-            weather: Weather::default(),
+            scheduled: VecDeque::new(),
+            scheduling: Scheduling::default(),
             rounds: 0,
             allowed: Box::new(|_| true),
             patience: Duration::from_secs(3600),
             now: Time::ZERO,
             polls_at_this_instant: 0,
             polled_since_idle: false,
-            harnessed: false,
+            is_under_check: false,
             problem: None,
         };
         sim.set_latency(Duration::from_millis(1));
         sim
     }
 
-    /// Runs a scenario to its end or its first problem, quietly.
-    pub(crate) fn perform(backing: Backing, scenario: &dyn Fn(&mut Self)) -> Run {
-        let mut sim = Self::backed_by(backing);
-        sim.harnessed = true;
+    /// Runs a scenario to its end or its first problem, and prints nothing.
+    pub(crate) fn run_scenario(source: ChoiceSource, scenario: &dyn Fn(&mut Self)) -> Run {
+        let mut sim = Self::with_source(source);
+        sim.is_under_check = true;
         let ended = crate::panics::catch(|| {
             scenario(&mut sim);
             sim.finish();
@@ -166,7 +168,7 @@ impl Sim {
         Run {
             journal: std::mem::take(&mut sim.journal),
             entries: sim.entries,
-            tape: sim.stage.choices.tape(),
+            log: sim.shared.choices.log(),
             digests: std::mem::take(&mut sim.producer.digests),
             problem: sim.problem.take().or(panic),
         }
@@ -174,18 +176,18 @@ impl Sim {
 
     /// A handle with which fakes can fail, pause and add to the timeline.
     pub fn chaos(&self) -> Chaos {
-        Chaos(Arc::clone(&self.stage))
+        Chaos(Arc::clone(&self.shared))
     }
 
     /// A seeded number in `0..bound`, which shrinks toward 0.
     pub fn choose(&mut self, bound: u32) -> u32 {
-        self.stage.choices.below(Lane::Scenario, bound)
+        self.shared.choices.below(ChoiceKind::Scenario, bound)
     }
 
     /// Sets how long a frame takes each way. The default is 1 ms. With none, a round trip happens
     /// within one step, and no fault can come between its ends.
     pub fn set_latency(&mut self, latency: Duration) {
-        self.world(|world| world.delays.base = latency);
+        self.with_net(|net| net.delays.base = latency);
     }
 
     /// Sets how long a run may go without any message being finished before it counts as stuck.
@@ -196,17 +198,17 @@ impl Sim {
 
     /// Sets the RabbitMQ release that the broker behaves as. Call it before anything is declared.
     pub fn set_version(&mut self, version: Version) {
-        self.world(|world| world.broker.settings_mut().version = version);
+        self.with_net(|net| net.broker.settings_mut().version = version);
     }
 
     /// Sets how long the broker lets a delivery stay unsettled. The default is 30 minutes.
     pub fn set_ack_timeout(&mut self, timeout: Duration) {
-        self.world(|world| world.broker.settings_mut().ack_timeout = timeout);
+        self.with_net(|net| net.broker.settings_mut().ack_timeout = timeout);
     }
 
     /// From now on `user` needs this password. Until then, any will do.
     pub fn set_password(&mut self, user: &str, password: &str) {
-        self.world(|world| world.broker.set_password(user, Password::new(password)));
+        self.with_net(|net| net.broker.set_password(user, Password::new(password)));
     }
 
     /// Declares a classic queue that no service declares, such as one for replies.
@@ -218,19 +220,19 @@ impl Sim {
     /// Declares a queue with arguments, such as `x-max-length`. It panics if RabbitMQ would refuse.
     #[track_caller]
     pub fn declare_queue_with(&mut self, queue: &str, arguments: Table) {
-        self.operate(|world| world.broker.declare_queue(queue, arguments).map(drop));
+        self.operate(|net| net.broker.declare_queue(queue, arguments).map(drop));
     }
 
     /// Declares a `direct`, `topic`, `fanout` or `headers` exchange.
     #[track_caller]
     pub fn declare_exchange(&mut self, exchange: &str, kind: &str) {
-        self.operate(|world| world.broker.declare_exchange(exchange, kind, Table::new()));
+        self.operate(|net| net.broker.declare_exchange(exchange, kind, Table::new()));
     }
 
     /// Binds a queue to an exchange. Both must exist.
     #[track_caller]
     pub fn bind(&mut self, queue: &str, exchange: &str, key: &str) {
-        self.operate(|world| world.broker.bind(queue, exchange, key, Table::new()));
+        self.operate(|net| net.broker.bind(queue, exchange, key, Table::new()));
     }
 
     /// Deletes a queue with its messages, and cancels its consumers.
@@ -239,17 +241,20 @@ impl Sim {
     }
 
     #[track_caller]
-    fn operate(&mut self, act: impl FnOnce(&mut World) -> Result<(), leveret_core::port::Fault>) {
-        if let Err(refusal) = self.world(act) {
+    fn operate(
+        &mut self,
+        act: impl FnOnce(&mut NetState) -> Result<(), leveret_core::port::Fault>,
+    ) {
+        if let Err(refusal) = self.with_net(act) {
             panic!("the broker refused: {refusal}");
         }
-        self.producer.stir();
+        self.producer.wake();
         self.catch_up();
     }
 
     #[inline]
-    fn world<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
-        self.stage.net.with(act)
+    fn with_net<T>(&self, act: impl FnOnce(&mut NetState) -> T) -> T {
+        self.shared.net.with(act)
     }
 
     pub(crate) fn keep_all_entries(&mut self) {
@@ -264,9 +269,9 @@ impl Sim {
         &self.journal
     }
 
-    /// Ends the scenario.
+    /// Records the problem, and ends the scenario by unwinding.
     fn fail(&mut self, problem: Problem) -> ! {
-        let report = (!self.harnessed).then(|| format!("{}\n{problem}", self.timeline()));
+        let report = (!self.is_under_check).then(|| format!("{}\n{problem}", self.timeline()));
         self.problem = Some(problem);
         match report {
             Some(report) => panic!("the simulation failed:\n\n{report}"),
@@ -289,10 +294,10 @@ impl Sim {
     }
 }
 
-/// A failed assertion in an everyday test gets its timeline too.
+/// Prints the timeline when an assertion fails in a test that made its own `Sim`.
 impl Drop for Sim {
     fn drop(&mut self) {
-        if self.harnessed || self.problem.is_some() {
+        if self.is_under_check || self.problem.is_some() {
             return;
         }
         if std::thread::panicking() {

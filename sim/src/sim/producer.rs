@@ -1,4 +1,4 @@
-//! The scenario's messages, and the patient producer that gets them into the broker.
+//! Publishes the scenario's messages, and holds back those that the broker cannot take yet.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,36 +10,36 @@ use leveret_core::{Confirm, FaultKind};
 use serde::Serialize;
 
 use super::Sim;
-use super::agenda::Errand;
+use super::actions::TimedAction;
 use crate::FailureKind;
 use crate::broker::{Record, direct_reply_channel};
 use crate::choice::digest;
 use crate::journal::Event;
-use crate::net::World;
+use crate::net::NetState;
 use crate::problem::Problem;
 
 #[derive(Default)]
 pub(super) struct Producer {
-    /// For each message offered, a digest of all that were published up to it. A trace knows its
-    /// scenario by this.
+    /// For each message offered, a digest of all the messages published up to it. A trace compares
+    /// the last one to notice that its scenario has changed.
     pub(super) digests: Vec<u64>,
-    /// One that is stuck holds up no other. None is empty.
-    lines: Vec<Line>,
-    /// A message that could not go before may be able to now.
-    stirred: bool,
+    /// One backlog for each destination, so that a full queue holds up no other. None is empty.
+    backlogs: Vec<Backlog>,
+    /// Something has changed that may let a waiting message be published.
+    should_try: bool,
     /// The time between messages.
     pub(super) gap: Duration,
-    pub(super) resting: bool,
+    pub(super) waits_for_gap: bool,
 }
 
 #[derive(PartialEq, Eq)]
-enum Inlet<'a> {
-    /// Through the default exchange.
+enum Destination<'a> {
+    /// A queue, reached through the default exchange.
     Queue(&'a str),
     Exchange(&'a str),
 }
 
-impl<'a> Inlet<'a> {
+impl<'a> Destination<'a> {
     fn of(message: &'a Message) -> Self {
         match message.exchange.as_str() {
             "" => Self::Queue(&message.routing_key),
@@ -48,53 +48,55 @@ impl<'a> Inlet<'a> {
     }
 }
 
-/// The messages for one [`Inlet`].
+/// The messages that wait for one [`Destination`], each with its number.
 #[derive(Default)]
-struct Line {
+struct Backlog {
     waiting: VecDeque<(usize, Arc<Message>)>,
     full: bool,
 }
 
-impl Line {
-    fn inlet(&self) -> Inlet<'_> {
-        Inlet::of(&self.waiting[0].1)
+impl Backlog {
+    fn destination(&self) -> Destination<'_> {
+        Destination::of(&self.waiting[0].1)
     }
 }
 
 impl Producer {
-    pub(super) fn stir(&mut self) {
-        self.stirred = true;
+    pub(super) fn wake(&mut self) {
+        self.should_try = true;
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.lines.is_empty()
+        self.backlogs.is_empty()
     }
 
     #[inline]
-    pub(super) fn notice(&mut self, event: &Event) {
-        self.stirred |= match event {
+    pub(super) fn observe(&mut self, event: &Event) {
+        self.should_try |= match event {
             _ if self.is_done() => false,
-            Event::Broker(Record::QueueDeclared { .. }) | Event::Lifted(_) => true,
+            Event::Broker(Record::QueueDeclared { .. }) | Event::FaultEnded(_) => true,
             Event::Broker(Record::Delivered { .. } | Record::DeadLettered { .. }) => {
-                self.lines.iter().any(|line| line.full)
+                self.backlogs.iter().any(|backlog| backlog.full)
             }
             _ => false,
         };
     }
 
     pub(super) fn pending(&self) -> impl Iterator<Item = String> {
-        self.lines.iter().map(|line| {
-            let why = match (line.full, line.inlet()) {
-                (true, Inlet::Queue(queue)) => format!("the queue {queue:?} is full"),
-                (true, Inlet::Exchange(exchange)) => {
+        self.backlogs.iter().map(|backlog| {
+            let why = match (backlog.full, backlog.destination()) {
+                (true, Destination::Queue(queue)) => format!("the queue {queue:?} is full"),
+                (true, Destination::Exchange(exchange)) => {
                     format!("a queue of the exchange {exchange:?} is full")
                 }
-                (false, Inlet::Queue(queue)) => format!("nothing has declared the queue {queue:?}"),
-                (false, Inlet::Exchange(exchange)) => {
+                (false, Destination::Queue(queue)) => {
+                    format!("nothing has declared the queue {queue:?}")
+                }
+                (false, Destination::Exchange(exchange)) => {
                     format!("no ready service has declared the exchange {exchange:?}")
                 }
             };
-            format!("{} messages wait to be published: {why}", line.waiting.len())
+            format!("{} messages wait to be published: {why}", backlog.waiting.len())
         })
     }
 }
@@ -147,7 +149,7 @@ impl Sim {
         for value in values {
             let digests = &mut self.producer.digests;
             let (number, so_far) = (digests.len() + 1, digests.last().copied().unwrap_or(0));
-            if !self.stage.choices.keeps(number) {
+            if !self.shared.choices.keeps(number) {
                 digests.push(so_far);
                 continue;
             }
@@ -155,24 +157,27 @@ impl Sim {
             let parts =
                 [message.exchange.as_bytes(), message.routing_key.as_bytes(), &message.body];
             digests.push(parts.into_iter().fold(so_far, digest));
-            let lines = &mut self.producer.lines;
-            let place = lines.iter().rposition(|line| line.inlet() == Inlet::of(&message));
-            let place = place.unwrap_or_else(|| {
-                lines.push(Line::default());
-                lines.len() - 1
+            let backlogs = &mut self.producer.backlogs;
+            let position = backlogs
+                .iter()
+                .rposition(|backlog| backlog.destination() == Destination::of(&message));
+            let position = position.unwrap_or_else(|| {
+                backlogs.push(Backlog::default());
+                backlogs.len() - 1
             });
-            lines[place].waiting.push_back((number, message));
+            backlogs[position].waiting.push_back((number, message));
             published.push(value);
         }
-        self.producer.stir();
+        self.producer.wake();
         self.catch_up();
         published
     }
 
-    /// Publishes what can go now, oldest first, and says whether it tried.
+    /// Publishes the messages that the broker can take now, oldest first. It returns whether it
+    /// tried.
     #[inline]
     pub(super) fn produce(&mut self) -> bool {
-        let tries = !self.producer.resting && std::mem::take(&mut self.producer.stirred);
+        let tries = !self.producer.waits_for_gap && std::mem::take(&mut self.producer.should_try);
         if tries {
             self.send_all();
         }
@@ -180,43 +185,44 @@ impl Sim {
     }
 
     fn send_all(&mut self) {
-        let (mut open, mut stuck) = (std::mem::take(&mut self.producer.lines), Vec::new());
-        while !self.producer.resting
-            && let Some(place) = (0..open.len()).min_by_key(|&place| open[place].waiting[0].0)
+        let (mut open, mut stuck) = (std::mem::take(&mut self.producer.backlogs), Vec::new());
+        while !self.producer.waits_for_gap
+            && let Some(position) =
+                (0..open.len()).min_by_key(|&position| open[position].waiting[0].0)
         {
-            if !self.send_first(&mut open[place]) {
-                stuck.push(open.remove(place));
+            if !self.send_first(&mut open[position]) {
+                stuck.push(open.remove(position));
                 continue;
             }
-            if open[place].waiting.is_empty() {
-                open.remove(place);
+            if open[position].waiting.is_empty() {
+                open.remove(position);
             }
             if !self.producer.gap.is_zero() {
-                self.producer.resting = true;
-                self.plan(self.producer.gap, Errand::Produce);
+                self.producer.waits_for_gap = true;
+                self.schedule(self.producer.gap, TimedAction::PublishNext);
             }
         }
         open.append(&mut stuck);
-        self.producer.lines = open;
+        self.producer.backlogs = open;
     }
 
-    fn send_first(&mut self, line: &mut Line) -> bool {
-        let Some((number, message)) = line.waiting.front() else { return true };
-        let fate = self.world(|World { broker, .. }| {
-            let is_routable = match Inlet::of(message) {
-                Inlet::Queue(name) => {
+    fn send_first(&mut self, backlog: &mut Backlog) -> bool {
+        let Some((number, message)) = backlog.waiting.front() else { return true };
+        let result = self.with_net(|NetState { broker, .. }| {
+            let is_routable = match Destination::of(message) {
+                Destination::Queue(name) => {
                     broker.queue_id(name).is_some() || direct_reply_channel(name).is_some()
                 }
-                Inlet::Exchange(_) => (0..self.replicas.len())
+                Destination::Exchange(_) => (0..self.replicas.len())
                     .all(|id| self.replicas[id].has_been_ready || !self.is_running(id)),
             };
             (broker.is_running() && is_routable)
                 .then(|| broker.publish_numbered(Arc::clone(message), Some(*number)))
         });
-        let Some(fate) = fate else { return false };
-        line.full = fate == Ok(Confirm::Nacked);
-        let refusal = match fate {
-            Ok(Confirm::Taken | Confirm::Returned) => return line.waiting.pop_front().is_some(),
+        let Some(result) = result else { return false };
+        backlog.full = result == Ok(Confirm::Nacked);
+        let refusal = match result {
+            Ok(Confirm::Taken | Confirm::Returned) => return backlog.waiting.pop_front().is_some(),
             Ok(Confirm::Nacked) => return false,
             Err(refusal) if refusal.kind() == FaultKind::NotFound => return false,
             Err(refusal) => refusal.to_string(),
@@ -239,7 +245,7 @@ pub fn json(queue: &str, value: &impl Serialize) -> Message {
     json_in(&mut BytesMut::new(), "", queue, value)
 }
 
-/// Bodies that share a buffer share its allocation.
+/// Serializes into `bodies`, so that many messages share one allocation.
 #[track_caller]
 fn json_in(bodies: &mut BytesMut, exchange: &str, key: &str, value: &impl Serialize) -> Message {
     let properties = Properties {

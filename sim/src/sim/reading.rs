@@ -9,9 +9,9 @@ use leveret_core::{Confirm, Settlement, Time};
 use serde::de::DeserializeOwned;
 
 use super::Sim;
-use crate::broker::{ClientStep, Record};
+use crate::broker::{ClientOp, Record};
 use crate::journal::Event;
-use crate::story::Story;
+use crate::timeline::Timeline;
 use crate::{Depth, Link};
 
 /// One try of one message. A message that cannot be decoded has a call too.
@@ -123,7 +123,7 @@ pub struct Published {
     pub replica: usize,
     /// What was sent.
     pub message: Message,
-    /// What the replica has been told of its fate.
+    /// The confirm that the replica has received, if any.
     pub confirm: Option<Confirm>,
 }
 
@@ -149,21 +149,21 @@ impl Sim {
 
     /// The names of the queues that exist, sorted.
     pub fn queues(&self) -> Vec<String> {
-        self.world(|world| {
-            world.broker.queues().map(|id| world.broker.queue_name(id).into()).collect()
+        self.with_net(|net| {
+            net.broker.queues().map(|id| net.broker.queue_name(id).into()).collect()
         })
     }
 
     /// How much a queue holds, if it exists.
     pub fn depth(&self, queue: &str) -> Option<Depth> {
-        self.world(|world| world.broker.queue_id(queue).map(|id| world.broker.depth(id)))
+        self.with_net(|net| net.broker.queue_id(queue).map(|id| net.broker.depth(id)))
     }
 
     /// The messages that wait in a queue, in order. It panics if there is no such queue, so that
     /// a misspelt name cannot pass for an empty queue.
     #[track_caller]
     pub fn messages(&self, queue: &str) -> Vec<Message> {
-        let ready = self.world(|world| Some(world.broker.ready(world.broker.queue_id(queue)?)));
+        let ready = self.with_net(|net| Some(net.broker.ready(net.broker.queue_id(queue)?)));
         let Some(ready) = ready else {
             panic!("there is no queue {queue:?}, only {:?}", self.queues())
         };
@@ -186,10 +186,10 @@ impl Sim {
         let mut calls = Vec::new();
         for (id, job) in facts.jobs.iter().enumerate() {
             let subscription = &facts.subscriptions[job.subscription];
-            calls.extend(job.members.iter().enumerate().map(|(place, member)| Call {
+            calls.extend(job.members.iter().enumerate().map(|(position, member)| Call {
                 replica: facts.processes[subscription.process].replica,
                 queue: subscription.queue.clone(),
-                message: job.deliveries.get(place).and_then(|&delivery| facts.number(delivery)),
+                message: job.deliveries.get(position).and_then(|&delivery| facts.number(delivery)),
                 body: member.body.clone(),
                 attempt: member.attempt,
                 redelivered: member.redelivered,
@@ -198,8 +198,8 @@ impl Sim {
                 job: id,
                 started: elapsed(job.started),
                 ended: job.ended.map(elapsed),
-                ending: job.results.get(place).map(|&(verdict, _)| Ending::of(verdict)),
-                error: job.results.get(place).and_then(|(_, error)| error.clone()),
+                ending: job.results.get(position).map(|&(verdict, _)| Ending::of(verdict)),
+                error: job.results.get(position).and_then(|(_, error)| error.clone()),
             }));
         }
         calls
@@ -209,7 +209,7 @@ impl Sim {
     pub fn settlements(&self) -> Vec<Settled> {
         let facts = &self.facts;
         let settled = self.journal.iter().filter_map(|(at, event)| match *event {
-            Event::Broker(Record::Client { channel, step: ClientStep::Settled(frame) }) => {
+            Event::Broker(Record::Client { channel, op: ClientOp::Settled(frame) }) => {
                 Some(Settled {
                     at: elapsed(*at),
                     replica: facts.processes[facts.process_of(channel)].replica,
@@ -251,17 +251,17 @@ impl Sim {
 
     /// How many connections the broker believes to be open.
     pub fn open_connections(&self) -> usize {
-        self.world(|world| world.broker.open_connections().count())
+        self.with_net(|net| net.broker.open_connections().count())
     }
 
     /// How many channels the broker believes to be open.
     pub fn open_channels(&self) -> usize {
-        self.world(|world| world.broker.open_channels().count())
+        self.with_net(|net| net.broker.open_channels().count())
     }
 
     /// What has happened, in plain words and at most 60 lines. The wording may change.
     pub fn timeline(&self) -> String {
-        Story::of(&self.journal).brief(60)
+        Timeline::of(&self.journal).brief(60)
     }
 }
 

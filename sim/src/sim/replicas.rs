@@ -9,26 +9,26 @@ use leveret::{Error, Handle, Report, Service, Snapshot};
 use super::Sim;
 use crate::FailureKind;
 use crate::broker::ReplicaId;
-use crate::choice::{Generator, Lane};
+use crate::choice::{ChoiceKind, SplitMix64};
 use crate::executor::ProcessRuntime;
 use crate::journal::{Event, ProcessId};
+use crate::probe::ProcessProbe;
 use crate::problem::Problem;
-use crate::watch::Watcher;
 
 type Factory = Rc<dyn Fn() -> Service>;
 type Exit = Rc<OnceCell<Result<Report, Error>>>;
 
 pub(super) struct Replica {
-    /// A task has none.
+    /// It is `None` for a process that `Sim::spawn` started.
     factory: Option<Factory>,
-    /// Its latest.
+    /// The replica's latest process.
     pub(super) process: ProcessId,
     /// A new process starts when this one has exited.
     pub(super) redeploying: bool,
     pub(super) has_been_ready: bool,
 }
 
-pub(super) struct Life {
+pub(super) struct ProcessHandle {
     handle: Handle,
     exit: Exit,
     exit_read: Cell<bool>,
@@ -42,7 +42,7 @@ impl Sim {
     pub fn replicas(&mut self, count: usize, factory: impl Fn() -> Service + 'static) {
         let factory: Factory = Rc::new(factory);
         for _ in 0..count {
-            self.replicas.push(Replica::new(Some(Rc::clone(&factory)), self.lives.len()));
+            self.replicas.push(Replica::new(Some(Rc::clone(&factory)), self.processes.len()));
             self.launch(self.replicas.len() - 1);
         }
         self.catch_up();
@@ -63,9 +63,9 @@ impl Sim {
         self.begin_stop(replica);
         let process = self.process(replica);
         self.run_within_budget("the replica to stop", |sim, _| !sim.facts.processes[process].alive);
-        // Its last frames are still on their way.
-        self.advance(self.world(|world| world.delays.base));
-        let exit = self.lives[process].read_exit();
+        // The replica's last frames need this long to reach the broker.
+        self.advance(self.with_net(|net| net.delays.base));
+        let exit = self.processes[process].read_exit();
         exit.unwrap_or_else(|| panic!("replica {replica} died before it could stop"))
     }
 
@@ -94,9 +94,9 @@ impl Sim {
     /// does not read, here or from [`stop`](Self::stop), fails the run.
     #[track_caller]
     pub fn exit(&self, replica: usize) -> Option<Result<Report, Error>> {
-        let lives = self.lives[..=self.process(replica)].iter().zip(&self.facts.processes);
-        let own = lives.filter(|(_, process)| process.replica == replica);
-        own.fold(None, |earlier, (life, _)| life.read_exit().or(earlier))
+        let processes = self.processes[..=self.process(replica)].iter().zip(&self.facts.processes);
+        let own = processes.filter(|(_, process)| process.replica == replica);
+        own.fold(None, |earlier, (running, _)| running.read_exit().or(earlier))
     }
 
     /// The handle of a replica's latest process, for live control. It knows the queues once the
@@ -116,19 +116,19 @@ impl Sim {
     /// ```
     #[track_caller]
     pub fn handle(&self, replica: usize) -> Handle {
-        self.lives[self.process(replica)].handle.clone()
+        self.processes[self.process(replica)].handle.clone()
     }
 
     /// The snapshot of a replica's latest process.
     #[track_caller]
     pub fn snapshot(&self, replica: usize) -> Snapshot {
-        self.lives[self.process(replica)].handle.snapshot()
+        self.processes[self.process(replica)].handle.snapshot()
     }
 
     /// How many tasks a replica has, over all its processes.
     pub fn tasks(&self, replica: usize) -> usize {
         let own = |&id: &ProcessId| self.facts.processes[id].replica == replica;
-        (0..self.lives.len()).filter(own).map(|id| self.executor.tasks_of(id).count()).sum()
+        (0..self.processes.len()).filter(own).map(|id| self.executor.tasks_of(id).count()).sum()
     }
 
     #[track_caller]
@@ -145,37 +145,42 @@ impl Sim {
         process
     }
 
-    /// Gives out the next process.
-    pub(super) fn begin_life(&mut self, replica: usize, handle: Handle) -> (ProcessRuntime, Exit) {
-        let (process, exit) = (self.lives.len(), Exit::default());
+    /// Registers a new process for the replica, and returns its runtime and the cell for its
+    /// result.
+    pub(super) fn new_process(&mut self, replica: usize, handle: Handle) -> (ProcessRuntime, Exit) {
+        let (process, exit) = (self.processes.len(), Exit::default());
         (self.replicas[replica].process, self.replicas[replica].redeploying) = (process, false);
-        self.lives.push(Life { handle, exit: Rc::clone(&exit), exit_read: Cell::new(false) });
-        self.stage.write(Event::Started { replica });
+        self.processes.push(ProcessHandle {
+            handle,
+            exit: Rc::clone(&exit),
+            exit_read: Cell::new(false),
+        });
+        self.shared.write(Event::Started { replica });
 
-        let salt = u64::from(self.stage.choices.below(Lane::Salt, 1 << 16));
-        let random = Mutex::new(Generator(Generator(salt << 32 | process as u64).next()));
-        (ProcessRuntime { clock: Arc::clone(&self.stage.clock), process, random }, exit)
+        let seed = u64::from(self.shared.choices.below(ChoiceKind::RandomSeed, 1 << 16));
+        let random = Mutex::new(SplitMix64(SplitMix64(seed << 32 | process as u64).next()));
+        (ProcessRuntime { clock: Arc::clone(&self.shared.clock), process, random }, exit)
     }
 
     pub(super) fn launch(&mut self, replica: usize) {
         let Some(service) = self.replicas[replica].factory.as_ref().map(|make| make()) else {
             return;
         };
-        let (runtime, exit) = self.begin_life(replica, service.handle());
-        let (stage, process) = (Arc::clone(&self.stage), runtime.process);
+        let (runtime, exit) = self.new_process(replica, service.handle());
+        let (shared, process) = (Arc::clone(&self.shared), runtime.process);
         let serving = async move {
-            let service = service.probe(Arc::new(Watcher::new(&stage, process)));
-            let result = service.serve_over(runtime, Watcher::new(&stage, process)).await;
+            let service = service.probe(Arc::new(ProcessProbe::new(&shared, process)));
+            let result = service.serve_over(runtime, ProcessProbe::new(&shared, process)).await;
             let error = exit.get_or_init(|| result).as_ref().err().map(Error::to_string);
-            stage.write(Event::Exited { process, error });
+            shared.write(Event::Exited { process, error });
         };
         self.executor.spawn(process, Box::pin(serving));
     }
 
     pub(super) fn ask_to_stop(&mut self, process: ProcessId) {
         if self.facts.processes[process].alive && !self.facts.processes[process].stopping {
-            self.stage.write(Event::StopAsked { process });
-            self.lives[process].handle.shutdown();
+            self.shared.write(Event::StopAsked { process });
+            self.processes[process].handle.shutdown();
         }
     }
 
@@ -183,21 +188,22 @@ impl Sim {
         if !self.facts.processes[process].alive {
             return;
         }
-        self.stage.write(Event::Killed { process });
-        self.reap(process);
+        self.shared.write(Event::Killed { process });
+        self.destroy_process(process);
     }
 
-    /// The sockets are shut first, so that no destructor reaches the broker.
-    pub(super) fn reap(&mut self, process: ProcessId) {
-        self.world(|world| world.crash(ReplicaId(process)));
+    /// Closes a process's sockets and drops its tasks. The sockets go first, so that nothing that a
+    /// destructor sends reaches the broker.
+    pub(super) fn destroy_process(&mut self, process: ProcessId) {
+        self.with_net(|net| net.crash(ReplicaId(process)));
         for task in self.executor.tasks_of(process).collect::<Vec<_>>() {
             self.executor.drop_task(task);
         }
     }
 
     pub(super) fn unread_error(&self) -> Option<Problem> {
-        self.lives.iter().zip(&self.facts.processes).find_map(|(life, process)| {
-            let error = life.exit.get()?.as_ref().err().filter(|_| !life.exit_read.get())?;
+        self.processes.iter().zip(&self.facts.processes).find_map(|(running, process)| {
+            let error = running.exit.get()?.as_ref().err().filter(|_| !running.exit_read.get())?;
             let text = format!(
                 "replica {} stopped with an error: {error}\nIf that is expected, read it with Sim::exit.",
                 process.replica
@@ -217,7 +223,7 @@ impl Replica {
     }
 }
 
-impl Life {
+impl ProcessHandle {
     fn read_exit(&self) -> Option<Result<Report, Error>> {
         self.exit.get().cloned().inspect(|_| self.exit_read.set(true))
     }

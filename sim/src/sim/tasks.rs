@@ -14,11 +14,11 @@ use super::Sim;
 use super::replicas::Replica;
 use crate::executor::ProcessRuntime;
 use crate::journal::Event;
-use crate::watch::Watcher;
+use crate::probe::ProcessProbe;
 
 /// The [`Runtime`] and the [`Transport`] of the process that [`Sim::spawn`] starts.
 #[derive(Clone)]
-pub struct Host(Arc<(ProcessRuntime, Watcher)>);
+pub struct Host(Arc<(ProcessRuntime, ProcessProbe)>);
 
 /// Code that [`Sim::spawn`] has started. [`Sim::wait`] gives its result.
 pub struct Task<T> {
@@ -29,7 +29,7 @@ pub struct Task<T> {
 impl Sim {
     /// Runs `main` in a process of its own, as a producer or a request client would be.
     ///
-    /// The process takes the next replica number. Faults strike its connections, but none crashes
+    /// The process takes the next replica number. Faults affect its connections, but none crashes
     /// or redeploys it. It ends when the future does, with whatever that has left unfinished.
     /// [`run`](Self::run) and [`run_with_faults`](Self::run_with_faults) go on until then.
     ///
@@ -52,15 +52,15 @@ impl Sim {
     where
         F: Future<Output = T>,
     {
-        let (replica, process) = (self.replicas.len(), self.lives.len());
+        let (replica, process) = (self.replicas.len(), self.processes.len());
         self.replicas.push(Replica::new(None, process));
-        let (runtime, _) = self.begin_life(replica, Handle::default());
-        let host = Host(Arc::new((runtime, Watcher::new(&self.stage, process))));
+        let (runtime, _) = self.new_process(replica, Handle::default());
+        let host = Host(Arc::new((runtime, ProcessProbe::new(&self.shared, process))));
         let task = Task { replica, result: Rc::new(Cell::new(None)) };
-        let (stage, result) = (Arc::clone(&self.stage), Rc::clone(&task.result));
+        let (shared, result) = (Arc::clone(&self.shared), Rc::clone(&task.result));
         let running = async move {
             result.set(Some(main(host).await));
-            stage.write(Event::Exited { process, error: None });
+            shared.write(Event::Exited { process, error: None });
         };
         self.executor.spawn(process, Box::pin(running));
         self.catch_up();

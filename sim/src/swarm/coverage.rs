@@ -1,4 +1,4 @@
-//! In how many runs each fault struck and each state of the machine was reached.
+//! Counts the runs in which each fault happened and each state of the machine was reached.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,12 +8,12 @@ use leveret_core::machine::{
     Control, Intake, Phase, Publication, Setback, Status, Step, Terminal, Trouble,
 };
 
-use crate::broker::{ClientStep, CloseCause, Death, Record};
+use crate::broker::{ClientOp, CloseCause, Death, Record};
 use crate::facts::Facts;
 use crate::journal::Event;
 use crate::{Fault, Settlement, Sim, draw};
 
-/// A label, and how to know that it is reached.
+/// A label, and the test of whether it was reached.
 type Goal<T> = (&'static str, fn(&T) -> bool);
 
 macro_rules! goals {
@@ -67,27 +67,27 @@ goals!(STATES(s: Status) {
     "terminal: mismatch" => matches!(s.terminal, Some(Terminal::Mismatch { .. })),
     "terminal: fatal" => s.terminal == Some(Terminal::Fatal),
     "terminal: worker lost" => s.terminal == Some(Terminal::WorkerLost),
-    "fate: handled" => s.counters.handled > 0,
-    "fate: retried" => s.counters.retried > 0,
-    "fate: retried in place" => s.counters.retried_in_place > 0,
-    "fate: dead-lettered" => s.counters.dead_lettered > 0,
-    "fate: dropped" => s.counters.dropped > 0,
-    "fate: rejected" => s.counters.rejected > 0,
-    "fate: oversize" => s.counters.oversize > 0,
-    "fate: unreadable" => s.counters.unreadable > 0,
-    "fate: requeued" => s.counters.requeued > 0,
-    "fate: returned" => s.counters.returned > 0,
-    "fate: abandoned" => s.counters.abandoned > 0,
-    "fate: replied" => s.counters.replied > 0,
-    "fate: emitted" => s.counters.emitted > 0,
-    "fate: undeliverable" => s.counters.undeliverable > 0,
-    "fate: delay shortened" => s.counters.delays_shortened > 0,
-    "fate: stale result" => s.counters.stale > 0,
+    "outcome: handled" => s.counters.handled > 0,
+    "outcome: retried" => s.counters.retried > 0,
+    "outcome: retried in place" => s.counters.retried_in_place > 0,
+    "outcome: dead-lettered" => s.counters.dead_lettered > 0,
+    "outcome: dropped" => s.counters.dropped > 0,
+    "outcome: rejected" => s.counters.rejected > 0,
+    "outcome: oversize" => s.counters.oversize > 0,
+    "outcome: unreadable" => s.counters.unreadable > 0,
+    "outcome: requeued" => s.counters.requeued > 0,
+    "outcome: returned" => s.counters.returned > 0,
+    "outcome: abandoned" => s.counters.abandoned > 0,
+    "outcome: replied" => s.counters.replied > 0,
+    "outcome: emitted" => s.counters.emitted > 0,
+    "outcome: undeliverable" => s.counters.undeliverable > 0,
+    "outcome: delay shortened" => s.counters.delays_shortened > 0,
+    "outcome: stale result" => s.counters.stale > 0,
 });
 
 goals!(RECORDS(r: Record) {
     "broker: cumulative ack" => matches!(r, Record::Client {
-        step: ClientStep::Settled(Settlement::Ack { multiple: true, .. }), ..
+        op: ClientOp::Settled(Settlement::Ack { multiple: true, .. }), ..
     }),
     "broker: direct reply" => matches!(r, Record::RepliedDirectly { .. }),
     "broker: full queue" => matches!(r, Record::Refused { .. }),
@@ -119,13 +119,14 @@ goals!(REPEATS(p: Publication) {
 
 goals!(WHOLE_RUNS(f: Facts) {
     "intake: holds its window after three give-backs" => {
-        f.subscriptions.iter().any(|own| own.steering.most_give_backs > 3)
+        f.subscriptions.iter().any(|own| own.controls.most_requeues_in_a_row > 3)
     },
     "publisher: in a service" => has_published(f, |queues| queues > 0),
     "publisher: on its own" => has_published(f, |queues| queues == 0),
 });
 
-/// Whether a publish for no delivery was confirmed to a process with so many queues.
+/// Whether a `Publisher`'s message was confirmed, in a process whose number of queues passes
+/// `queues`.
 fn has_published(facts: &Facts, queues: fn(usize) -> bool) -> bool {
     let sent = facts.publications.iter().filter(|sent| sent.delivery.is_none() && sent.is_done());
     let mut senders = sent.filter_map(|sent| sent.channel).map(|channel| facts.process_of(channel));
@@ -143,7 +144,7 @@ fn labels<T>(goals: &[Goal<T>]) -> impl Iterator<Item = &'static str> {
 /// Counts over many runs. `Display` gives the table.
 pub struct Coverage {
     faults: Vec<Fault>,
-    /// The faults come first.
+    /// Each label with its count. The faults' labels come first.
     runs: Vec<(String, u64)>,
 }
 
@@ -170,11 +171,11 @@ impl Coverage {
         fn met<'a, T>(goals: &'a [Goal<T>], seen: &'a T) -> impl Iterator<Item = &'static str> {
             goals.iter().filter(move |goal| goal.1(seen)).map(|goal| goal.0)
         }
-        let (mut reached, mut struck) = (BTreeSet::new(), BTreeSet::new());
+        let (mut reached, mut injected) = (BTreeSet::new(), BTreeSet::new());
         let mut published = BTreeSet::new();
         for (_, event) in sim.journal() {
             match event {
-                Event::Struck { fault, .. } => struck.extend(
+                Event::FaultInjected { fault, .. } => injected.extend(
                     self.faults.iter().position(|kind| discriminant(kind) == discriminant(fault)),
                 ),
                 Event::Observed { status, .. } => reached.extend(met(STATES, status)),
@@ -194,8 +195,8 @@ impl Coverage {
             }
         }
         reached.extend(met(WHOLE_RUNS, sim.facts()));
-        for (place, (label, runs)) in self.runs.iter_mut().enumerate() {
-            *runs += u64::from(struck.contains(&place) || reached.contains(label.as_str()));
+        for (position, (label, runs)) in self.runs.iter_mut().enumerate() {
+            *runs += u64::from(injected.contains(&position) || reached.contains(label.as_str()));
         }
     }
 

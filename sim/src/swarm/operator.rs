@@ -1,10 +1,10 @@
-//! Someone who keeps changing the swarm's service while it runs.
+//! Live controls that change the swarm's service while it runs.
 
 use std::time::Duration;
 
 use leveret::QueueHandle;
 
-use super::service::Line;
+use super::service::QueueSetup;
 use crate::draw::{self, Draw, pick};
 use crate::{Sim, When};
 
@@ -18,11 +18,11 @@ enum Change {
 }
 
 /// Scripts a few controls. Each pause has its resume.
-pub(super) fn script(sim: &mut Sim, lines: &[Line], messages: usize, replicas: usize) {
+pub(super) fn script(sim: &mut Sim, setups: &[QueueSetup], messages: usize, replicas: usize) {
     for _ in 0..pick(&mut |bound| sim.choose(bound), &[0, 0, 1, 2, 5]) {
         let draw: Draw<'_> = &mut |bound| sim.choose(bound);
         let when = draw::when(draw, &(1..messages + 1), replicas);
-        let queue = pick(draw, &Vec::from_iter(lines)).name;
+        let queue = pick(draw, &Vec::from_iter(setups)).name;
         for (when, change) in changes(draw, when) {
             sim.control(when, move |handle| {
                 handle.queue(queue).inspect(|queue| change.make(queue));
@@ -38,7 +38,7 @@ fn changes(draw: Draw<'_>, when: When) -> Vec<(When, Change)> {
             let resume = after(pick(draw, &[0, 1, 5, 150, 3000, 40_000]));
             return vec![(when, Change::Pause), (resume, Change::Resume)];
         }
-        // Too quick for much to be settled in between.
+        // These pauses follow each other too quickly for much to be settled in between.
         2 => {
             let flap = [Change::Pause, Change::Resume].into_iter().cycle().take(12);
             let gap_millis = pick(draw, &[30, 800]);

@@ -1,4 +1,4 @@
-//! The swarm's service, whose handlers do as each message says.
+//! The swarm's service. Each message tells its handler what to do.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -10,27 +10,27 @@ use leveret::{Emit, Encoder, IntoOutcome, Message, Publish};
 use leveret_core::message::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::draw::{self, Draw, KEY_HEADER, Plan, pick};
+use crate::draw::{self, Draw, DrawnQueue, KEY_HEADER, pick};
 use crate::{Chaos, json, lock};
 
 pub(super) const REPLIES: &str = "replies";
-/// Where handlers emit and publish.
-pub(super) const LETTERS: &str = "letters";
+/// The queue that handlers emit and publish to.
+pub(super) const OUTPUT: &str = "output";
 pub(super) const EMITTED_PARTS: u32 = 3;
 const MAX_MESSAGE_BYTES: u8 = 200;
 
 /// One queue of the service.
 #[derive(Clone)]
-pub(super) struct Line {
+pub(super) struct QueueSetup {
     pub(super) name: &'static str,
-    pub(super) plan: Plan,
+    pub(super) plan: DrawnQueue,
     batch: Option<(usize, Duration)>,
     fixed_replies: bool,
 }
 
-impl Line {
+impl QueueSetup {
     pub(super) fn draw(draw: Draw<'_>, name: &'static str) -> Self {
-        let mut plan = draw::plan(draw, name);
+        let mut plan = draw::queue(draw, name);
         plan.queue = plan.queue.max_message_size_bytes(MAX_MESSAGE_BYTES.into());
         if draw(2) == 1 {
             plan.queue = plan.queue.handler_timeout(Duration::from_secs(20));
@@ -48,16 +48,18 @@ impl Line {
     pub(super) fn subscribe(&self, service: Service) -> Service {
         match (self.batch, self.fixed_replies) {
             (Some((size, wait)), _) => {
-                service.subscribe(Subscriber::new(self.name, obey_all).batch(size, wait))
+                service.subscribe(Subscriber::new(self.name, handle_batch).batch(size, wait))
             }
-            (None, true) => service.subscribe(Subscriber::new(self.name, obey).reply_to(REPLIES)),
-            (None, false) => service.subscribe(Subscriber::new(self.name, obey)),
+            (None, true) => {
+                service.subscribe(Subscriber::new(self.name, handle_one).reply_to(REPLIES))
+            }
+            (None, false) => service.subscribe(Subscriber::new(self.name, handle_one)),
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Deed {
+pub(super) enum Behaviour {
     Ack,
     Reply,
     /// Its requester has gone.
@@ -77,69 +79,69 @@ pub(super) enum Deed {
     Fail,
     RetryMuchLater,
     Panic,
-    Dawdle,
+    RunLong,
     /// The broker closes the channel over its reply.
-    ReplyBadly,
+    ReplyRefused,
     /// One of its messages reaches no queue.
-    EmitAstray,
+    EmitUnroutable,
     /// The broker closes the channel over one of its messages.
-    EmitBadly,
+    EmitRefused,
     Fatal,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct Instruction {
     pub(super) id: u32,
-    pub(super) deed: Deed,
+    pub(super) behaviour: Behaviour,
     pub(super) key: Option<u32>,
     sleep_ms: u64,
 }
 
-impl Order {
-    pub(super) fn draw(draw: Draw<'_>, id: u32, line: &Line) -> Self {
-        use Deed::{Emit, Publish, *};
+impl Instruction {
+    pub(super) fn draw(draw: Draw<'_>, id: u32, setup: &QueueSetup) -> Self {
+        use Behaviour::{Emit, Publish, *};
         let unusual = [
             Fail,
             Panic,
             RetryMuchLater,
-            Dawdle,
+            RunLong,
             Drop,
             DeadLetter,
             Undecodable,
             Oversize,
             Unreadable,
         ];
-        let deed = match draw(100) {
+        let behaviour = match draw(100) {
             0..30 => Ack,
-            30..40 => pick(draw, &[Emit, EmitAndReply, Publish, EmitAstray, EmitBadly]),
+            30..40 => pick(draw, &[Emit, EmitAndReply, Publish, EmitUnroutable, EmitRefused]),
             40..55 => Reply,
-            55..60 => ReplyBadly,
+            55..60 => ReplyRefused,
             60..90 => pick(draw, &unusual),
-            90..96 if line.plan.handoff => FailAlways,
+            90..96 if setup.plan.handoff => FailAlways,
             99 => Fatal,
             _ => ReplyToNobody,
         };
         let key = draw(4).checked_sub(1);
-        Self { id, deed, key, sleep_ms: pick(draw, &[0, 0, 1, 30, 700]) }
+        Self { id, behaviour, key, sleep_ms: pick(draw, &[0, 0, 1, 30, 700]) }
     }
 
     pub(super) fn request(id: u32) -> Self {
-        Self { id, deed: Deed::Reply, key: None, sleep_ms: 1 }
+        Self { id, behaviour: Behaviour::Reply, key: None, sleep_ms: 1 }
     }
 
     pub(super) fn message(&self, queue: &str) -> Message {
         let mut message = json(queue, self);
-        let tail = match self.deed {
-            Deed::Undecodable => "}".into(),
-            Deed::Oversize => " ".repeat(MAX_MESSAGE_BYTES.into()),
+        let tail = match self.behaviour {
+            Behaviour::Undecodable => "}".into(),
+            Behaviour::Oversize => " ".repeat(MAX_MESSAGE_BYTES.into()),
             _ => String::new(),
         };
         message.body = [&message.body, tail.as_bytes()].concat().into();
-        let requester = if self.deed == Deed::ReplyToNobody { "gone" } else { REPLIES };
+        let requester = if self.behaviour == Behaviour::ReplyToNobody { "gone" } else { REPLIES };
         message.properties.reply_to = Some(requester.into());
         message.properties.correlation_id = Some(self.id.to_string());
         message.properties.headers.extend(self.key.map(|key| (KEY_HEADER.into(), key.into())));
-        if self.deed == Deed::Unreadable {
+        if self.behaviour == Behaviour::Unreadable {
             message.properties.headers.insert("deep".into(), nested(64));
         }
         message
@@ -151,23 +153,23 @@ pub(crate) fn nested(levels: usize) -> Value {
     (0..levels).fold(Value::Void, |inner, _| Value::Array(vec![inner]))
 }
 
-/// The id of an order or its reply, whatever follows it in the body.
+/// The id of an instruction or its reply, whatever follows it in the body.
 pub(super) fn id_of(body: &[u8]) -> Option<u32> {
-    let first = serde_json::Deserializer::from_slice(body).into_iter::<Receipt>().next()?;
-    first.ok().map(|receipt| receipt.id)
+    let first = serde_json::Deserializer::from_slice(body).into_iter::<ReplyBody>().next()?;
+    first.ok().map(|reply| reply.id)
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Receipt {
+pub(super) struct ReplyBody {
     pub(super) id: u32,
 }
 
-/// By order, over all processes.
+/// How often each instruction has been tried, over all processes.
 #[derive(Clone, Default)]
 pub(super) struct Tries(Arc<Mutex<BTreeMap<u32, u32>>>);
 
 enum Success {
-    Reply(Box<Reply<Receipt>>),
+    Reply(Box<Reply<ReplyBody>>),
     Emit(Emit),
 }
 
@@ -180,56 +182,72 @@ impl IntoOutcome<Json> for Success {
     }
 }
 
-type Answer = Result<Success, Outcome>;
+type HandlerResult = Result<Success, Outcome>;
 
-/// Each letter is its order's id and its own number.
-fn letters(order: &Order, is_first: bool) -> Emit {
-    let letter = |part| match (order.deed, part) {
-        (Deed::EmitAstray, 1) if is_first => Publish::to_queue("nowhere", (order.id, part)),
-        (Deed::EmitBadly, 1) if is_first => Publish::to_exchange("nowhere", "", (order.id, part)),
-        _ => Publish::to_queue(LETTERS, (order.id, part)),
+/// Each emitted body is the instruction's id and the part's number.
+fn outputs(instruction: &Instruction, is_first: bool) -> Emit {
+    let output = |part| match (instruction.behaviour, part) {
+        (Behaviour::EmitUnroutable, 1) if is_first => {
+            Publish::to_queue("nowhere", (instruction.id, part))
+        }
+        (Behaviour::EmitRefused, 1) if is_first => {
+            Publish::to_exchange("nowhere", "", (instruction.id, part))
+        }
+        _ => Publish::to_queue(OUTPUT, (instruction.id, part)),
     };
-    let emit: Emit = (0..EMITTED_PARTS).map(letter).collect();
-    if order.deed == Deed::EmitAndReply { emit.reply(receipt(order.id)) } else { emit }
+    let emit: Emit = (0..EMITTED_PARTS).map(output).collect();
+    if instruction.behaviour == Behaviour::EmitAndReply {
+        emit.reply(reply_to_id(instruction.id))
+    } else {
+        emit
+    }
 }
 
-/// What the reply to an order must carry. Every third is its handler's choice.
+/// The correlation id that the reply must carry. The handler sets its own for every third id.
 pub(super) fn correlation_id(id: u32) -> String {
     if id.is_multiple_of(3) { format!("own {id}") } else { id.to_string() }
 }
 
-fn receipt(id: u32) -> Reply<Receipt> {
-    let reply = Reply::new(Receipt { id });
+fn reply_to_id(id: u32) -> Reply<ReplyBody> {
+    let reply = Reply::new(ReplyBody { id });
     if id.is_multiple_of(3) { reply.header("correlation-id", correlation_id(id)) } else { reply }
 }
 
-async fn obey(order: Order, tries: State<Tries>, chaos: State<Chaos>, cx: &Context) -> Answer {
-    let is_first = *lock(&tries.0).entry(order.id).and_modify(|n| *n += 1).or_insert(1) == 1;
-    chaos.sleep(Duration::from_millis(order.sleep_ms)).await;
+async fn handle_one(
+    instruction: Instruction,
+    tries: State<Tries>,
+    chaos: State<Chaos>,
+    cx: &Context,
+) -> HandlerResult {
+    let is_first = *lock(&tries.0).entry(instruction.id).and_modify(|n| *n += 1).or_insert(1) == 1;
+    chaos.sleep(Duration::from_millis(instruction.sleep_ms)).await;
     chaos.pause("the database").await;
     chaos.fail("the database")?;
-    Err(match order.deed {
-        Deed::ReplyBadly if is_first => {
-            return Ok(Success::Reply(receipt(order.id).header("CC", "no array").into()));
+    Err(match instruction.behaviour {
+        Behaviour::ReplyRefused if is_first => {
+            return Ok(Success::Reply(reply_to_id(instruction.id).header("CC", "no array").into()));
         }
-        Deed::Reply | Deed::ReplyToNobody | Deed::ReplyBadly => {
-            return Ok(Success::Reply(receipt(order.id).into()));
+        Behaviour::Reply | Behaviour::ReplyToNobody | Behaviour::ReplyRefused => {
+            return Ok(Success::Reply(reply_to_id(instruction.id).into()));
         }
-        Deed::Emit | Deed::EmitAndReply | Deed::EmitAstray | Deed::EmitBadly => {
-            return Ok(Success::Emit(letters(&order, is_first)));
+        Behaviour::Emit
+        | Behaviour::EmitAndReply
+        | Behaviour::EmitUnroutable
+        | Behaviour::EmitRefused => {
+            return Ok(Success::Emit(outputs(&instruction, is_first)));
         }
-        Deed::Publish => {
-            cx.publisher().publish(Publish::to_queue(LETTERS, (order.id, 0))).await?;
+        Behaviour::Publish => {
+            cx.publisher().publish(Publish::to_queue(OUTPUT, (instruction.id, 0))).await?;
             Outcome::ack()
         }
-        Deed::Drop => Outcome::drop(),
-        Deed::DeadLetter => Outcome::dead_letter("as ordered"),
-        Deed::FailAlways => Outcome::retry(),
-        Deed::Fail if is_first => "as ordered".into(),
-        Deed::RetryMuchLater if is_first => Outcome::retry_after(Duration::from_secs(3600)),
-        Deed::Fatal if is_first => Outcome::fatal("as ordered"),
-        Deed::Panic if is_first => panic!("as ordered"),
-        Deed::Dawdle if is_first => {
+        Behaviour::Drop => Outcome::drop(),
+        Behaviour::DeadLetter => Outcome::dead_letter("as ordered"),
+        Behaviour::FailAlways => Outcome::retry(),
+        Behaviour::Fail if is_first => "as ordered".into(),
+        Behaviour::RetryMuchLater if is_first => Outcome::retry_after(Duration::from_secs(3600)),
+        Behaviour::Fatal if is_first => Outcome::fatal("as ordered"),
+        Behaviour::Panic if is_first => panic!("as ordered"),
+        Behaviour::RunLong if is_first => {
             chaos.sleep(Duration::from_secs(120)).await;
             Outcome::ack()
         }
@@ -237,15 +255,15 @@ async fn obey(order: Order, tries: State<Tries>, chaos: State<Chaos>, cx: &Conte
     })
 }
 
-async fn obey_all(
-    orders: Batch<Order>,
+async fn handle_batch(
+    instructions: Batch<Instruction>,
     tries: State<Tries>,
     chaos: State<Chaos>,
     cx: &Context,
-) -> Vec<Answer> {
+) -> Vec<HandlerResult> {
     let mut answers = Vec::new();
-    for order in orders {
-        answers.push(obey(order, tries.clone(), chaos.clone(), cx).await);
+    for instruction in instructions {
+        answers.push(handle_one(instruction, tries.clone(), chaos.clone(), cx).await);
     }
     answers
 }

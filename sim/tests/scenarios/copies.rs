@@ -3,9 +3,9 @@ use leveret::prelude::*;
 use leveret::{Message, Properties};
 use leveret_sim::{Confirm, Fault, Link, Moment, Sim, When, json};
 
-use crate::stage::*;
+use crate::harness::*;
 
-fn fates(sim: &Sim) -> Vec<Option<Confirm>> {
+fn confirms(sim: &Sim) -> Vec<Option<Confirm>> {
     sim.published().iter().map(|published| published.confirm).collect()
 }
 
@@ -13,10 +13,10 @@ fn fates(sim: &Sim) -> Vec<Option<Confirm>> {
 fn a_deleted_bucket_is_declared_again_before_the_original_is_acked() {
     let mut sim = consuming(q());
     sim.delete_queue("q.retry.5000");
-    sim.publish("q", [job(1).once(Deed::Fail)]);
+    sim.publish("q", [job(1).once(Behaviour::Fail)]);
     sim.run();
 
-    assert_eq!(fates(&sim), [Some(Confirm::Returned), Some(Confirm::Taken)]);
+    assert_eq!(confirms(&sim), [Some(Confirm::Returned), Some(Confirm::Taken)]);
     assert!(sim.settlements()[0].at > sim.published()[1].at);
     assert_eq!((called(&sim), snapshot(&sim).generation), (vec![1, 1], 1));
 }
@@ -25,7 +25,7 @@ fn a_deleted_bucket_is_declared_again_before_the_original_is_acked() {
 fn a_full_bucket_stalls_its_delivery_in_view_with_backoff_and_other_queues_go_on() {
     let mut sim = start(Sim::new(), 1, Config::new().queue(q()).queue(Queue::new("other")));
     sim.inject(Fault::FillBuckets(secs(300)));
-    sim.publish("q", [job(1).once(Deed::Fail)]);
+    sim.publish("q", [job(1).once(Behaviour::Fail)]);
     sim.advance(secs(200));
     sim.publish("other", [job(2)]);
     sim.advance(secs(1));
@@ -50,7 +50,7 @@ fn a_copy_whose_confirm_is_cut_off_is_made_again() {
     for moment in [Moment::Publish, Moment::Confirm] {
         let mut sim = consuming(q());
         sim.script(When::first(moment), Fault::Cut(Link::Publishing));
-        sim.publish("q", [job(1).does(Deed::DeadLetter)]);
+        sim.publish("q", [job(1).does(Behaviour::DeadLetter)]);
         sim.run();
 
         let last = sim.published().pop().unwrap();
@@ -64,8 +64,9 @@ fn of_thousands_of_copies_in_flight_exactly_the_routed_ones_are_acked() {
     let mut sim = consuming(q().prefetch_count(4096).retry(Retry::new().delays([secs(60)])));
     sim.delete_queue("q.dlq");
     sim.inject(Fault::Hang(leveret_sim::Step::Declare));
-    let deed = |id: u32| if id.is_multiple_of(7) { Deed::DeadLetter } else { Deed::Fail };
-    sim.publish("q", (0..2100).map(|id| job(id).once(deed(id))));
+    let behaviour =
+        |id: u32| if id.is_multiple_of(7) { Behaviour::DeadLetter } else { Behaviour::Fail };
+    sim.publish("q", (0..2100).map(|id| job(id).once(behaviour(id))));
     sim.advance(secs(1) / 4);
 
     assert_eq!((sim.depth("q").unwrap().unacked, snapshot(&sim).stalled), (300, 300));
@@ -78,7 +79,10 @@ fn of_thousands_of_copies_in_flight_exactly_the_routed_ones_are_acked() {
 #[test]
 fn a_short_delay_is_not_stuck_behind_a_long_one() {
     let mut sim = consuming(q().retry(Retry::new().delays([secs(1), secs(60)])));
-    sim.publish("q", [60, 1].map(|delay| job(delay).once(Deed::RetryAfter(secs(delay.into())))));
+    sim.publish(
+        "q",
+        [60, 1].map(|delay| job(delay).once(Behaviour::RetryAfter(secs(delay.into())))),
+    );
     sim.run();
     let back: Vec<_> = sim.calls()[2..].iter().map(|call| call.started.as_secs()).collect();
     assert_eq!((called(&sim), back), (vec![60, 1, 1, 60], vec![1, 60]));
@@ -122,7 +126,7 @@ fn a_transient_expiring_message_keeps_its_properties_through_retries_and_a_broke
     };
     let sent = Properties { delivery_mode: Some(1), expiration: text("1000"), ..kept.clone() };
     let mut sim = consuming(q());
-    sim.publish_messages([Message { properties: sent, ..job(1).does(Deed::Fail).message() }]);
+    sim.publish_messages([Message { properties: sent, ..job(1).does(Behaviour::Fail).message() }]);
     sim.run();
     sim.inject(Fault::RestartBroker(secs(10)));
     sim.run();
@@ -138,7 +142,7 @@ fn a_retry_that_finds_its_queue_full_arrives_later() {
     let mut sim = consuming(q().prefetch_count(1).retention(retention));
     let slow = (2..=4).map(|id| job(id).taking(secs(20)));
     sim.publish_messages(
-        [job(1).once(Deed::Fail)].into_iter().chain(slow).map(|job| json("q", &job)),
+        [job(1).once(Behaviour::Fail)].into_iter().chain(slow).map(|job| json("q", &job)),
     );
     sim.advance(secs(10));
     assert_eq!(waiting(&sim, "q"), [3, 4]);

@@ -3,14 +3,14 @@ use leveret::prelude::*;
 use leveret::{Message, Properties, Value};
 use leveret_sim::{Fault, Moment, Sim, When};
 
-use crate::stage::*;
+use crate::harness::*;
 
 #[test]
 fn one_panic_in_ten_follows_the_retry_policy_and_the_rest_are_acked() {
     let mut sim = consuming(q());
     sim.publish(
         "q",
-        (1..=10).map(|id| job(id).does(if id == 4 { Deed::Panic } else { Deed::Ack })),
+        (1..=10).map(|id| job(id).does(if id == 4 { Behaviour::Panic } else { Behaviour::Ack })),
     );
     sim.run();
 
@@ -40,7 +40,7 @@ fn a_bare_message_is_legal_and_bad_or_oversize_bodies_are_dead_lettered_intact()
 fn three_retries_are_four_tries_across_replicas_and_restarts() {
     let mut sim = start(Sim::new(), 2, Config::new().queue(q().retry(Retry::new().attempts(3))));
     sim.script(When::every(Moment::Settlement).plus(secs(1)), Fault::Crash(secs(20)));
-    sim.publish("q", [job(1).does(Deed::Fail)]);
+    sim.publish("q", [job(1).does(Behaviour::Fail)]);
     sim.run();
 
     let calls = sim.calls();
@@ -70,11 +70,10 @@ fn headers_of_every_type_reach_the_handler_and_stay_in_each_copy() {
             Value::Table(table([("text", "é".into()), ("nothing", Value::Void)])),
         ])
     }
-    async fn compare(_: Job, cx: &Context) -> Result<(), String> {
+    async fn compare(_: Job, cx: Context) -> Result<(), String> {
         Err(format!("same: {}", cx.header("all").as_deref() == Some(&every_type())))
     }
-    let mut sim = Sim::new();
-    sim.replicas(1, || Service::new(Config::new()).subscribe(Subscriber::new("q", compare)));
+    let mut sim = with_handler(1, q(), compare);
     let mut message = job(1).message();
     message.properties.headers = table([("all", every_type())]);
     sim.publish_messages([message]);
@@ -88,7 +87,7 @@ fn headers_of_every_type_reach_the_handler_and_stay_in_each_copy() {
 #[test]
 fn a_megabyte_of_error_text_is_cut_at_a_character() {
     let mut sim = consuming(q());
-    sim.publish("q", [job(1).does(Deed::FailAtLength)]);
+    sim.publish("q", [job(1).does(Behaviour::FailAtLength)]);
     sim.run();
     let headers = &sim.messages("q.dlq")[0].properties.headers;
     assert_eq!(headers["x-leveret-error"], "€".repeat(341).into());
@@ -110,7 +109,7 @@ fn a_message_that_kills_the_process_meets_the_delivery_limit_and_no_neighbour_is
 #[test]
 fn ten_poison_messages_do_not_delay_twenty_good_ones() {
     let mut sim = consuming(q());
-    sim.publish("q", (0..10).map(|id| job(id).does(Deed::Fail)).chain((10..30).map(job)));
+    sim.publish("q", (0..10).map(|id| job(id).does(Behaviour::Fail)).chain((10..30).map(job)));
     sim.advance(secs(1) / 10);
     assert_eq!(snapshot(&sim).counters.handled, 20);
 }

@@ -5,7 +5,7 @@ use leveret::snapshot::QueueState;
 use leveret::{Config, ErrorKind};
 use leveret_sim::{Ending, Fault, Link, Moment, Settlement, Sim, Step, Tag, Version, When};
 
-use crate::stage::*;
+use crate::harness::*;
 
 #[test]
 fn a_tag_of_a_cut_channel_is_never_settled_on_the_next() {

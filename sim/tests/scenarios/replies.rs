@@ -2,10 +2,10 @@ use leveret::prelude::*;
 use leveret::{Message, PublishPolicy};
 use leveret_sim::{Sim, Version};
 
-use crate::stage::*;
+use crate::harness::*;
 
 fn request(reply_to: Option<&str>) -> Message {
-    let mut request = job(1).does(Deed::Reply).message();
+    let mut request = job(1).does(Behaviour::Reply).message();
     request.properties.reply_to = reply_to.map(Into::into);
     request
 }
@@ -36,7 +36,7 @@ fn a_direct_reply_is_sent_once_on_either_broker() {
 #[test]
 fn a_missing_fixed_reply_queue_is_a_failed_publish_and_the_request_is_kept() {
     let mut sim = Sim::new();
-    let subscriber = || Subscriber::new("q", perform).reply_to("receipts");
+    let subscriber = || Subscriber::new("q", run_job).reply_to("receipts");
     sim.replicas(1, move || Service::new(Config::new()).subscribe(subscriber()));
     sim.publish_messages([request(None)]);
     sim.advance(secs(1));
@@ -56,13 +56,13 @@ fn a_reply_that_the_broker_refuses_costs_its_neighbours_nothing() {
     let mut sim = Sim::new();
     sim.declare_queue("receipts");
     sim.replicas(1, || {
-        let of_type = |name| Subscriber::new("q", perform).when_type(name).reply_to("receipts");
+        let of_type = |name| Subscriber::new("q", run_job).when_type(name).reply_to("receipts");
         let astray = of_type("astray").publish_policy(PublishPolicy::new().exchange("missing"));
         Service::new(Config::new()).subscribe(astray).subscribe(of_type("plain"))
     });
     sim.run();
     sim.publish_with(0..6, |&id| {
-        let mut request = job(id).does(Deed::Reply).message();
+        let mut request = job(id).does(Behaviour::Reply).message();
         request.properties.kind = Some(if id == 0 { "astray" } else { "plain" }.into());
         request
     });

@@ -5,14 +5,14 @@ use leveret::Config;
 use leveret::config::Queue;
 use leveret_sim::{Fault, Link, Sim, json};
 
-use crate::stage::*;
+use crate::harness::*;
 
 #[test]
 fn under_an_alarm_plain_acks_flow_and_a_shutdown_meets_its_deadline() {
     let config = Config::new().shutdown_timeout(secs(5)).queue(q()).queue(Queue::new("plain"));
     let mut sim = start(Sim::new(), 1, config);
     sim.declare_queue("asker");
-    let mut request = job(0).taking(secs(1)).does(Deed::Reply).message();
+    let mut request = job(0).taking(secs(1)).does(Behaviour::Reply).message();
     request.properties.reply_to = Some("asker".into());
     sim.publish_messages(vec![request; 20]);
     sim.publish_messages((0..30).map(|id| json("plain", &job(id).taking(secs(1)))));
@@ -34,7 +34,7 @@ fn a_queue_that_first_publishes_during_an_alarm_waits_and_no_attempt_is_spent() 
     let mut sim = start(Sim::new(), 1, Config::new().queue(q()).queue(Queue::new("late")));
     sim.declare_queue("asker");
     sim.publish_messages([("q", 1), ("late", 5)].map(|(queue, takes)| {
-        let mut request = json(queue, &job(0).taking(secs(takes)).does(Deed::Reply));
+        let mut request = json(queue, &job(0).taking(secs(takes)).does(Behaviour::Reply));
         request.properties.reply_to = Some("asker".into());
         request
     }));

@@ -2,7 +2,7 @@ use leveret::Config;
 use leveret::config::QueueType;
 use leveret_sim::{Fault, Link, Settlement, Sim, Version};
 
-use crate::stage::*;
+use crate::harness::*;
 
 #[test]
 fn a_shutdown_acks_the_running_and_returns_the_buffered_and_those_on_the_wire() {

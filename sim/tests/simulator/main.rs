@@ -1,6 +1,6 @@
 //! The simulator's own behaviour, as a user meets it.
 
-mod plain;
+mod scripted;
 mod seeded;
 mod tasks;
 mod traces;

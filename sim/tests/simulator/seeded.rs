@@ -16,14 +16,14 @@ fn the_swarm_passes_and_reaches_every_fault() {
     });
     let coverage = coverage.into_inner();
     assert!(!coverage.missed().iter().any(|goal| goal.starts_with("fault")), "{coverage}");
-    for goal in ["fate: unreadable", "publish: reply sent again alone"] {
+    for goal in ["outcome: unreadable", "publish: reply sent again alone"] {
         assert!(Coverage::default().missed().contains(&goal) && !coverage.missed().contains(&goal));
     }
     assert!(Coverage::default().missed().contains(&"fault: Cut"));
 }
 
 #[test]
-fn a_tape_repeats_its_seed_event_for_event() {
+fn a_choice_log_repeats_its_seed_event_for_event() {
     Check::new(60).first_seed(13_050).rerun_every_seed().run(swarm::scenario).unwrap();
 }
 

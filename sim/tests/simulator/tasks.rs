@@ -45,7 +45,7 @@ fn a_run_goes_on_until_its_task_ends_however_often_replicas_crash() {
 }
 
 #[test]
-fn seeded_faults_strike_a_task_and_shrink() {
+fn seeded_faults_reach_a_task_and_shrink() {
     let failure = failure_of(|sim| {
         sim.declare_queue("q");
         sim.spawn(|host| async move { publisher(&host).publish(Publish::to_queue("q", 7)).await });
@@ -72,7 +72,7 @@ fn a_task_that_panics_or_never_ends_is_named() {
 }
 
 #[test]
-fn waiting_in_vain_for_a_paused_queue_is_explained() {
+fn waiting_forever_for_a_paused_queue_is_explained() {
     let failure = failure_of(|sim| {
         start(sim, 1);
         sim.run();

@@ -3,7 +3,7 @@ use leveret_sim::{Check, FailureKind, Sim, Tone, Trace, TraceError, json};
 
 use super::{failure_of, handled, start};
 
-/// Written by format version 1. It must stay readable, and go on telling the same story.
+/// Written by format version 1. It must stay readable, and keep replaying the same fault.
 const COMMITTED: &[u8] = include_bytes!("version-1.trace");
 
 fn run(sim: &mut Sim, numbers: impl IntoIterator<Item = u32>) -> usize {
@@ -24,7 +24,7 @@ fn misfit(scenario: impl Fn(&mut Sim)) -> String {
 }
 
 #[test]
-fn a_saved_trace_tells_the_same_story() {
+fn a_saved_trace_replays_the_same_timeline() {
     let failure = failure_of(each_runs_once);
     let trace = Trace::load(failure.trace_path().unwrap()).unwrap();
     assert_eq!(trace.replay(each_runs_once).unwrap_err().timeline(), failure.timeline());
@@ -71,8 +71,8 @@ fn a_long_timeline_keeps_its_end() {
 fn text_that_was_put_into_a_file_is_escaped_when_shown() {
     let mut bytes = COMMITTED[..COMMITTED.len() - 4].to_vec();
     for word in [&b"traces::"[..], b"Shrunk f", b"assertio", b"handler "] {
-        let place = bytes.windows(8).position(|found| found == word).unwrap();
-        bytes[place..place + 8].copy_from_slice(b"\x1b[2J<b>\x07");
+        let offset = bytes.windows(8).position(|found| found == word).unwrap();
+        bytes[offset..offset + 8].copy_from_slice(b"\x1b[2J<b>\x07");
     }
     let trace = Trace::decode(&leveret::sealed::with_checksum(bytes)).unwrap();
     let lines: String = trace.lines().into_iter().map(|line| line.text).collect();
@@ -129,17 +129,17 @@ fn each_kind_of_bad_file_has_its_own_error() {
 }
 
 #[test]
-fn no_forged_trace_upsets_the_simulator() {
+fn no_forged_trace_crashes_the_simulator() {
     let (mut replayed, unsealed) = (0, &COMMITTED[..COMMITTED.len() - 4]);
-    let story = COMMITTED.windows(5).position(|word| word == b"Seed ").unwrap();
-    for (place, byte) in (8..unsealed.len()).flat_map(|at| [0, 3, 0x7f, 0xff].map(|b| (at, b))) {
-        if place >= story && byte != 0x7f {
+    let timeline_start = COMMITTED.windows(5).position(|word| word == b"Seed ").unwrap();
+    for (offset, byte) in (8..unsealed.len()).flat_map(|at| [0, 3, 0x7f, 0xff].map(|b| (at, b))) {
+        if offset >= timeline_start && byte != 0x7f {
             continue;
         }
         let mut bytes = unsealed.to_vec();
-        bytes[place] = byte;
+        bytes[offset] = byte;
         let Ok(trace) = Trace::decode(&leveret::sealed::with_checksum(bytes)) else { continue };
-        if place >= story {
+        if offset >= timeline_start {
             assert!(!format!("{trace}{}", trace.to_html()).contains('\u{7f}'));
             continue;
         }

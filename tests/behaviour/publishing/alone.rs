@@ -55,9 +55,12 @@ fn dropping_the_last_clone_flushes_and_disconnects() {
 #[test]
 fn the_close_reports_failures_that_nobody_waited_for() {
     let (publisher, _broker) = on(Smol::new().unwrap());
-    let astray = |queue| Publish::to_queue(queue, 0);
-    assert_eq!(kind(&in_time("the return", publisher.publish(astray("heard")))), Some(Unroutable));
-    send_and_forget(&publisher, [astray("first"), out(1), astray("second")]);
+    let unroutable = |queue| Publish::to_queue(queue, 0);
+    assert_eq!(
+        kind(&in_time("the return", publisher.publish(unroutable("heard")))),
+        Some(Unroutable)
+    );
+    send_and_forget(&publisher, [unroutable("first"), out(1), unroutable("second")]);
 
     let error = in_time("the close", publisher.close()).unwrap_err();
 
@@ -87,7 +90,7 @@ fn an_executor_that_drops_the_task_leaves_a_closed_publisher() {
 #[test]
 fn a_service_that_fails_to_start_fails_the_messages_that_waited_for_it() {
     let service = Service::new(Config::new());
-    let mut early = Watched::new(service.publisher().publish(out(0)));
+    let mut early = PollWhenWoken::new(service.publisher().publish(out(0)));
     assert!(early.poll().is_pending());
 
     in_time("the error", service.serve_over(Smol::new().unwrap(), embedded())).unwrap_err();

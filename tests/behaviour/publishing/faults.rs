@@ -1,4 +1,4 @@
-//! Faults that only the simulator can make, on its clock.
+//! Publishing under faults that only the simulator can inject.
 
 use std::cell::Cell;
 
@@ -11,16 +11,17 @@ fn seconds(seconds: u64) -> Duration {
 }
 
 fn running(service: Service) -> (Sim, Publisher) {
-    let (mut sim, publisher) = (Sim::new(), service.publisher());
-    let service = Cell::new(Some(service));
-    sim.declare_queue("out");
-    sim.replicas(1, move || service.take().expect("nothing restarts it"));
-    sim.run();
-    (sim, publisher)
+    let mut harness = Simulated::default();
+    let publisher = start(&mut harness, service);
+    (harness.sim, publisher)
 }
 
-/// What `work` has come to after that much time.
-fn after<F: Future>(sim: &mut Sim, time: Duration, work: &mut Watched<F>) -> Option<F::Output> {
+/// Runs the simulator for up to `time`, and returns the output of `work` if it has ended.
+fn after<F: Future>(
+    sim: &mut Sim,
+    time: Duration,
+    work: &mut PollWhenWoken<F>,
+) -> Option<F::Output> {
     for _ in 0..100 {
         if let Poll::Ready(output) = work.poll() {
             return Some(output);
@@ -38,7 +39,7 @@ fn the_publisher_opens_nothing_until_used_and_then_shares_the_connection_of_repl
 
     sim.publish("q", [1]);
     sim.run();
-    let published = after(&mut sim, seconds(1), &mut Watched::new(publisher.publish(out(2))));
+    let published = after(&mut sim, seconds(1), &mut PollWhenWoken::new(publisher.publish(out(2))));
 
     assert_eq!((published, sim.open_connections(), sim.open_channels()), (Some(Ok(())), 2, 3));
 }
@@ -48,7 +49,7 @@ fn an_alarm_holds_the_sender_at_one_window_for_as_long_as_it_lasts() {
     let (mut sim, publisher) = running(idle(config(q()).publish_window(5)));
     sim.inject(Fault::Alarm(seconds(300)));
     let taken = Cell::new(0);
-    let mut sender = Watched::new(async {
+    let mut sender = PollWhenWoken::new(async {
         for n in 0..39 {
             drop(publisher.send(out(n)).await?);
             taken.set(n + 1);
@@ -66,22 +67,24 @@ fn with_the_broker_down_a_message_times_out_unsent_and_a_later_one_arrives() {
     let (mut sim, publisher) = running(idle(Config::new()));
     sim.inject(Fault::RestartBroker(seconds(40)));
 
-    let mut first = Watched::new(publisher.publish(out(1)));
+    let mut first = PollWhenWoken::new(publisher.publish(out(1)));
     assert_eq!(after(&mut sim, seconds(29), &mut first), None);
     let error = after(&mut sim, seconds(2), &mut first).unwrap().unwrap_err();
     assert!(error.kind() == TimedOut && !error.may_have_arrived(), "{error}");
     assert!(error.to_string().contains("last trouble"), "{error}");
 
-    let second = after(&mut sim, seconds(29), &mut Watched::new(publisher.publish(out(2))));
+    let second = after(&mut sim, seconds(29), &mut PollWhenWoken::new(publisher.publish(out(2))));
     assert_eq!((second, numbers(&sim.messages("out"))), (Some(Ok(())), vec![2]));
 }
 
 #[test]
 fn a_message_whose_confirm_is_cut_off_arrives_twice() {
     let (mut sim, publisher) = running(idle(config(q())));
-    after(&mut sim, seconds(1), &mut Watched::new(publisher.publish(out(1)))).unwrap().unwrap();
+    after(&mut sim, seconds(1), &mut PollWhenWoken::new(publisher.publish(out(1))))
+        .unwrap()
+        .unwrap();
     sim.inject(Fault::DelayFromBroker(Link::Publishing, seconds(5)));
-    let mut second = Watched::new(publisher.publish(out(2)));
+    let mut second = PollWhenWoken::new(publisher.publish(out(2)));
     assert_eq!(after(&mut sim, seconds(1), &mut second), None);
 
     sim.inject(Fault::Cut(Link::Publishing));
@@ -94,7 +97,7 @@ fn a_message_whose_confirm_is_cut_off_arrives_twice() {
 fn a_shutdown_that_cannot_flush_meets_its_deadline_and_says_so() {
     let (mut sim, publisher) = running(idle(config(q()).shutdown_timeout(seconds(5))));
     sim.inject(Fault::Alarm(seconds(300)));
-    let mut held_up = Watched::new(publisher.publish(out(1)));
+    let mut held_up = PollWhenWoken::new(publisher.publish(out(1)));
     assert_eq!(after(&mut sim, seconds(1), &mut held_up), None);
     let began = sim.now();
 
@@ -111,7 +114,7 @@ fn a_reply_over_the_limit_is_dropped_and_its_call_times_out_naming_the_setting()
     let service = Service::new(config(q()).max_reply_size_bytes(3)).subscribe(echo);
     let (mut sim, publisher) = running(service);
     let mut call = |n: u64| {
-        let mut call = Watched::new(publisher.call(Publish::to_queue("q", n), seconds(2)));
+        let mut call = PollWhenWoken::new(publisher.call(Publish::to_queue("q", n), seconds(2)));
         after(&mut sim, seconds(3), &mut call).unwrap()
     };
 

@@ -20,6 +20,7 @@ mod pki;
 mod process;
 mod proxy;
 mod wait;
+mod woken;
 
 use std::path::PathBuf;
 
@@ -33,6 +34,7 @@ pub use pki::Pki;
 pub use process::Process;
 pub use proxy::{Proxy, Trap};
 pub use wait::{PATIENCE, eventually, eventually_eq, in_time};
+pub use woken::PollWhenWoken;
 
 /// A Python that has pika, which `scripts/test` installs.
 #[must_use]

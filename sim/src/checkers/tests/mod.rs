@@ -1,7 +1,8 @@
-//! Each checker bites: the journal of a good run is doctored in one place, and must trip it.
+//! Shows that each checker can fail: a test edits the journal of a good run, and expects the
+//! failure.
 
+mod controls;
 mod publishes;
-mod steering;
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
@@ -12,15 +13,15 @@ use leveret::prelude::*;
 use leveret_core::machine::{Plan, Verdict};
 use leveret_core::{Confirm, Settlement, Tag};
 
-use super::{admit, settlement};
-use crate::broker::{ClientStep, CloseCause, Death, Discard, MessageId, Record};
+use super::{check_and_apply, settlement};
+use crate::broker::{ClientOp, CloseCause, Death, Discard, MessageId, Record};
 use crate::facts::Facts;
 use crate::journal::{Entry, Event, Member};
 use crate::{FailureKind, Fault, Link, Moment, Sim, When};
 
 /// Sleeps for as many seconds as it is told. 7 gets a reply, 8 is retried after 6 s or more,
 /// and 9 is dead-lettered.
-async fn nap(seconds: u64, cx: &Context) -> Result<Reply<u64>, Outcome> {
+async fn sleep_for(seconds: u64, cx: &Context) -> Result<Reply<u64>, Outcome> {
     cx.sleep(Duration::from_secs(seconds)).await;
     match seconds {
         7 => Ok(Reply::new(7)),
@@ -33,26 +34,34 @@ async fn nap(seconds: u64, cx: &Context) -> Result<Reply<u64>, Outcome> {
 struct Journal(Vec<Entry>);
 
 fn queue() -> Queue {
-    Queue::new("naps").concurrency(2)
+    Queue::new("sleeps").concurrency(2)
 }
 
 fn keyed() -> Queue {
     queue().partition_by(Partition::routing_key())
 }
 
-fn journal(queue: Queue, naps: &[u64]) -> Journal {
-    scripted(queue, naps, |_| {})
+fn journal(queue: Queue, sleeps: &[u64]) -> Journal {
+    scripted(queue, sleeps, |_| {})
 }
 
-fn scripted(queue: Queue, naps: &[u64], script: impl FnOnce(&mut Sim)) -> Journal {
+fn scripted(queue: Queue, sleeps: &[u64], script: impl FnOnce(&mut Sim)) -> Journal {
+    let service = move || {
+        let subscriber = Subscriber::new("sleeps", sleep_for).reply_to("replies");
+        Service::new(Config::new().queue(queue.clone())).subscribe(subscriber)
+    };
+    journal_of(service, |sim| {
+        sim.publish("sleeps", sleeps);
+        script(sim);
+    })
+}
+
+/// The whole journal of one replica of `service`. The queue `replies` takes replies and emits.
+fn journal_of(service: impl Fn() -> Service + 'static, script: impl FnOnce(&mut Sim)) -> Journal {
     let mut sim = Sim::new();
     sim.keep_all_entries();
-    sim.declare_queue("rested");
-    sim.replicas(1, move || {
-        let subscriber = Subscriber::new("naps", nap).reply_to("rested");
-        Service::new(Config::new().queue(queue.clone())).subscribe(subscriber)
-    });
-    sim.publish("naps", naps);
+    sim.declare_queue("replies");
+    sim.replicas(1, service);
     script(&mut sim);
     sim.run();
     Journal(sim.journal().to_vec())
@@ -64,18 +73,18 @@ fn with_a_cut() -> Journal {
 }
 
 impl Journal {
-    fn place(&self, wanted: impl Fn(&Event) -> bool) -> usize {
+    fn position(&self, wanted: impl Fn(&Event) -> bool) -> usize {
         self.0.iter().position(|(_, event)| wanted(event)).expect("the run has no such event")
     }
 
     fn without(mut self, unwanted: impl Fn(&Event) -> bool) -> Self {
-        self.0.remove(self.place(unwanted));
+        self.0.remove(self.position(unwanted));
         self
     }
 
     fn with_after(mut self, wanted: impl Fn(&Event) -> bool, event: Event) -> Self {
-        let place = self.place(wanted);
-        self.0.insert(place + 1, (self.0[place].0, event));
+        let position = self.position(wanted);
+        self.0.insert(position + 1, (self.0[position].0, event));
         self
     }
 
@@ -108,17 +117,17 @@ impl Journal {
         })
     }
 
-    fn with_steps(self, edit: impl Fn(ClientStep) -> ClientStep) -> Self {
+    fn with_ops(self, edit: impl Fn(ClientOp) -> ClientOp) -> Self {
         self.with_records(|record| {
-            if let Record::Client { step, .. } = record {
-                *step = edit(*step);
+            if let Record::Client { op, .. } = record {
+                *op = edit(*op);
             }
         })
     }
 
     fn settling(self, frame: Settlement) -> Self {
-        self.with_steps(|step| match step {
-            ClientStep::Settled(_) => ClientStep::Settled(frame),
+        self.with_ops(|op| match op {
+            ClientOp::Settled(_) => ClientOp::Settled(frame),
             other => other,
         })
     }
@@ -126,7 +135,8 @@ impl Journal {
     #[track_caller]
     fn breaks(self, invariant: u8, words: &str) {
         let mut facts = Facts::default();
-        let problem = self.0.iter().try_for_each(|entry| admit(&mut facts, entry)).unwrap_err();
+        let problem =
+            self.0.iter().try_for_each(|entry| check_and_apply(&mut facts, entry)).unwrap_err();
         assert_eq!(problem.kind, FailureKind::Invariant(invariant), "{problem}");
         assert!(problem.text.contains(words), "{problem}");
     }
@@ -140,8 +150,8 @@ fn is_job_end(event: &Event) -> bool {
     matches!(event, Event::JobEnded { .. })
 }
 
-fn is_step(wanted: fn(ClientStep) -> bool) -> impl Fn(&Event) -> bool {
-    move |event| matches!(event, Event::Broker(Record::Client { step, .. }) if wanted(*step))
+fn is_op(wanted: fn(ClientOp) -> bool) -> impl Fn(&Event) -> bool {
+    move |event| matches!(event, Event::Broker(Record::Client { op, .. }) if wanted(*op))
 }
 
 fn ack(tag: u64, multiple: bool) -> Settlement {
@@ -163,8 +173,8 @@ fn each_limit_of_the_plan_is_held() {
         }
     });
     obedient.breaks(1, "2 deliveries are open");
-    let short_sighted = journal(queue().delivery_buffer_capacity(1), &[1, 2, 3]);
-    short_sighted.with_members(|member| member.tag = Tag(3)).breaks(1, "from behind 2 others");
+    let small_buffer = journal(queue().delivery_buffer_capacity(1), &[1, 2, 3]);
+    small_buffer.with_members(|member| member.tag = Tag(3)).breaks(1, "from behind 2 others");
 }
 
 #[test]
@@ -182,13 +192,13 @@ fn a_second_or_stray_settlement_is_caught() {
 #[test]
 fn an_ack_that_is_not_earned_is_caught() {
     journal(queue(), &[1]).without(is_job_end).breaks(3, "before its handler has ended");
-    let is_confirm = || is_step(|step| matches!(step, ClientStep::SawConfirm { .. }));
+    let is_confirm = || is_op(|op| matches!(op, ClientOp::SawConfirm { .. }));
     journal(queue(), &[7]).without(is_confirm()).breaks(3, "after Reply(Fixed)");
     journal(queue(), &[9]).without(is_confirm()).breaks(3, "after DeadLetter");
-    for nap in [7, 9] {
-        let returned = journal(queue(), &[nap]).with_steps(|step| match step {
-            ClientStep::SawConfirm { publication, .. } => {
-                ClientStep::SawConfirm { publication, confirm: Confirm::Returned }
+    for seconds in [7, 9] {
+        let returned = journal(queue(), &[seconds]).with_ops(|op| match op {
+            ClientOp::SawConfirm { publication, .. } => {
+                ClientOp::SawConfirm { publication, confirm: Confirm::Returned }
             }
             other => other,
         });
@@ -224,10 +234,10 @@ fn overlapping_generations_are_caught() {
     with_a_cut().without(is_job_end).breaks(5, "a handler of the old one still runs");
 
     let never_closed = with_a_cut().edited(|event| {
-        if let Event::Broker(Record::Client { step, .. }) = event
-            && matches!(step, ClientStep::SawClose(_))
+        if let Event::Broker(Record::Client { op, .. }) = event
+            && matches!(op, ClientOp::SawClose(_))
         {
-            *step = ClientStep::SawCancel;
+            *op = ClientOp::SawCancel;
         }
     });
     never_closed.breaks(5, "before the old one's channel is closed");
@@ -260,7 +270,7 @@ fn a_key_that_is_shared_freed_early_or_out_of_order_is_caught() {
         journal(keyed(), &[1, 2]).with_members(|member| member.tag = tags.next().unwrap());
     swapped.settling(ack(2, false)).breaks(8, "message 1 starts after message 2");
     let mut early = journal(keyed(), &[1, 2]);
-    let settled = early.place(is_settlement);
+    let settled = early.position(is_settlement);
     let second = early.0.iter().rposition(|(_, event)| matches!(event, Event::JobStarted { .. }));
     early.0.swap(settled, second.unwrap());
     early.breaks(8, "is settled");
@@ -291,6 +301,6 @@ fn a_shutdown_that_overstays_is_caught() {
         sim.run_until_idle();
         sim.begin_stop(0);
     });
-    let hurried = stopped.with_plan(|plan| plan.timeouts.shutdown = Duration::from_secs(1));
-    hurried.breaks(10, "replica 0 is still there");
+    let short_timeout = stopped.with_plan(|plan| plan.timeouts.shutdown = Duration::from_secs(1));
+    short_timeout.breaks(10, "replica 0 is still there");
 }

@@ -1,4 +1,4 @@
-//! Replies, copies and refusals are judged by the stored message, not by the driver's word.
+//! The checkers judge replies, copies and rejects by what the broker stored.
 
 use leveret::Message;
 use leveret_core::machine::{Address, Ladder};
@@ -10,21 +10,16 @@ use crate::swarm::service::nested;
 const REFUSAL: Settlement = Settlement::Reject { tag: Tag(1), requeue: false };
 
 /// One message, for a subscriber with no fixed reply address.
-fn sent(nap_seconds: u64, edit: impl FnOnce(&mut Message)) -> Journal {
-    let mut sim = Sim::new();
-    sim.keep_all_entries();
-    sim.declare_queue("rested");
-    sim.replicas(1, || Service::new(Config::new()).subscribe(Subscriber::new("naps", nap)));
-    let mut message = json("naps", &nap_seconds);
+fn sent(seconds: u64, edit: impl FnOnce(&mut Message)) -> Journal {
+    let mut message = json("sleeps", &seconds);
     edit(&mut message);
-    sim.publish_messages([message]);
-    sim.run();
-    Journal(sim.journal().to_vec())
+    let service = || Service::new(Config::new()).subscribe(Subscriber::new("sleeps", sleep_for));
+    journal_of(service, |sim| drop(sim.publish_messages([message])))
 }
 
 fn request() -> Journal {
     sent(7, |request| {
-        request.properties.reply_to = Some("rested".into());
+        request.properties.reply_to = Some("replies".into());
         request.properties.correlation_id = Some("c".into());
     })
 }
@@ -53,12 +48,12 @@ fn is_second_enqueued(event: &Event) -> bool {
 
 #[test]
 fn a_reject_in_place_of_a_copy_is_allowed_only_if_the_message_cannot_be_copied() {
-    let is_publish = is_step(|step| matches!(step, ClientStep::Published(_)));
+    let is_publish = is_op(|op| matches!(op, ClientOp::Published(_)));
     sent(9, |_| {}).without(is_publish).settling(REFUSAL).breaks(9, "which no rule allows");
 
     let filler = "x".repeat(126 * 1024);
     let bloated = sent(9, |it| drop(it.properties.headers.insert("filler".into(), filler.into())));
-    bloated.place(|event| settlement(event).is_some_and(|(_, frame)| frame == REFUSAL));
+    bloated.position(|event| settlement(event).is_some_and(|(_, frame)| frame == REFUSAL));
     let slimmed = bloated.with_records(|record| {
         if let Record::Enqueued { content, .. } = record {
             Arc::make_mut(content).properties.headers.clear();
@@ -69,7 +64,7 @@ fn a_reject_in_place_of_a_copy_is_allowed_only_if_the_message_cannot_be_copied()
 
 #[test]
 fn a_reply_that_is_misaddressed_anonymous_unsent_or_nowhere_is_caught() {
-    request().publishing(|reply| reply.routing_key = "naps".into()).breaks(3, "not its reply-to");
+    request().publishing(|reply| reply.routing_key = "sleeps".into()).breaks(3, "not its reply-to");
     request()
         .publishing(|reply| reply.properties.correlation_id = None)
         .breaks(3, "has no correlation id");

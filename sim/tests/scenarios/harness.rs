@@ -7,19 +7,20 @@ use leveret::prelude::*;
 use leveret::snapshot::QueueSnapshot;
 use leveret::{Message, Report, Table};
 use leveret_sim::{Settlement, Sim, json};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Job {
     pub(crate) id: u32,
     takes: Duration,
-    deed: Deed,
+    behaviour: Behaviour,
     /// From this attempt on it acks.
     until: u32,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub(crate) enum Deed {
+pub(crate) enum Behaviour {
     Ack,
     Fail,
     FailAtLength,
@@ -30,7 +31,7 @@ pub(crate) enum Deed {
 }
 
 pub(crate) fn job(id: u32) -> Job {
-    Job { id, takes: Duration::ZERO, deed: Deed::Ack, until: u32::MAX }
+    Job { id, takes: Duration::ZERO, behaviour: Behaviour::Ack, until: u32::MAX }
 }
 
 impl Job {
@@ -38,12 +39,12 @@ impl Job {
         Self { takes, ..self }
     }
 
-    pub(crate) fn does(self, deed: Deed) -> Self {
-        Self { deed, ..self }
+    pub(crate) fn does(self, behaviour: Behaviour) -> Self {
+        Self { behaviour, ..self }
     }
 
-    pub(crate) fn once(self, deed: Deed) -> Self {
-        Self { deed, until: 2, ..self }
+    pub(crate) fn once(self, behaviour: Behaviour) -> Self {
+        Self { behaviour, until: 2, ..self }
     }
 
     pub(crate) fn message(&self) -> Message {
@@ -51,18 +52,18 @@ impl Job {
     }
 }
 
-pub(crate) async fn perform(job: Job, cx: &Context) -> Result<Option<Reply<u32>>, Outcome> {
+pub(crate) async fn run_job(job: Job, cx: &Context) -> Result<Option<Reply<u32>>, Outcome> {
     if !job.takes.is_zero() {
         cx.sleep(job.takes).await;
     }
-    match if cx.attempt() < job.until { job.deed } else { Deed::Ack } {
-        Deed::Ack => Ok(None),
-        Deed::Reply => Ok(Some(Reply::new(job.id))),
-        Deed::Fail => Err("it failed".into()),
-        Deed::FailAtLength => Err("€".repeat(350_000).into()),
-        Deed::RetryAfter(delay) => Err(Outcome::retry_after(delay)),
-        Deed::DeadLetter => Err(Outcome::dead_letter("unwanted")),
-        Deed::Panic => panic!("job {}", job.id),
+    match if cx.attempt() < job.until { job.behaviour } else { Behaviour::Ack } {
+        Behaviour::Ack => Ok(None),
+        Behaviour::Reply => Ok(Some(Reply::new(job.id))),
+        Behaviour::Fail => Err("it failed".into()),
+        Behaviour::FailAtLength => Err("€".repeat(350_000).into()),
+        Behaviour::RetryAfter(delay) => Err(Outcome::retry_after(delay)),
+        Behaviour::DeadLetter => Err(Outcome::dead_letter("unwanted")),
+        Behaviour::Panic => panic!("job {}", job.id),
     }
 }
 
@@ -71,7 +72,7 @@ pub(crate) fn q() -> Queue {
 }
 
 pub(crate) fn service(config: &Config) -> Service {
-    let subscribe = |service: Service, queue| service.subscribe(Subscriber::new(queue, perform));
+    let subscribe = |service: Service, queue| service.subscribe(Subscriber::new(queue, run_job));
     config.queue_names().fold(Service::new(config.clone()), subscribe)
 }
 
@@ -84,6 +85,19 @@ pub(crate) fn start(mut sim: Sim, replicas: usize, config: Config) -> Sim {
 
 pub(crate) fn consuming(queue: Queue) -> Sim {
     start(Sim::new(), 1, Config::new().queue(queue))
+}
+
+/// Starts replicas whose `q` has this handler, and runs nothing yet.
+pub(crate) fn with_handler<M, F>(replicas: usize, queue: Queue, handler: fn(M, Context) -> F) -> Sim
+where
+    M: DeserializeOwned + Send + 'static,
+    F: Future<Output = Result<(), String>> + Send + 'static,
+{
+    let (mut sim, config) = (Sim::new(), Config::new().queue(queue));
+    sim.replicas(replicas, move || {
+        Service::new(config.clone()).subscribe(Subscriber::new("q", handler))
+    });
+    sim
 }
 
 pub(crate) fn timed_stop(sim: &mut Sim) -> (Report, Duration) {

@@ -1,4 +1,4 @@
-//! A connection's two pipes.
+//! A connection as two pipes, one in each direction.
 
 use std::collections::VecDeque;
 use std::task::Waker;
@@ -7,10 +7,10 @@ use std::time::Duration;
 use leveret_core::Time;
 use leveret_core::port::{ConnectOptions, Fault};
 
-use super::World;
-use super::world::LinkTimer;
+use super::NetState;
+use super::state::ConnectionTimer;
 use crate::broker::{
-    Broker, Chance, ChannelId, ClientFrame, ConnectionId, Record, ReplicaId, ServerFrame,
+    Broker, ChannelId, Chooser, ClientFrame, ConnectionId, Record, ReplicaId, ServerFrame,
 };
 
 /// One of a connection's pipes.
@@ -21,7 +21,7 @@ pub enum Direction {
 }
 
 pub(super) struct Pipe<F> {
-    /// With their times of arrival, which never fall.
+    /// Each frame with its time of arrival, in order.
     frames: VecDeque<(Time, F)>,
     stalled_until: Time,
     /// It takes no more frames.
@@ -33,7 +33,7 @@ impl<F> Pipe<F> {
         Self { frames: VecDeque::new(), stalled_until: Time::ZERO, broken: false }
     }
 
-    /// Takes a frame, or hands it back if it arrives at once.
+    /// Queues a frame, or returns it if it arrives at once.
     fn send(&mut self, frame: F, now: Time, delay: Duration) -> Option<F> {
         let due = (now + delay).max(self.stalled_until);
         if self.frames.is_empty() && due == now {
@@ -67,22 +67,23 @@ impl<F> Pipe<F> {
         self.stalled_until = self.stalled_until.min(now);
     }
 
-    /// Loses a tail of its frames, plainly all, and then carries `last`. It breaks only once.
-    pub(super) fn sever(&mut self, chance: &mut dyn Chance, last: Option<(F, Time)>) {
+    /// Breaks the pipe: it keeps as many of its first frames as `chooser` says, and then carries
+    /// `last`. A pipe that is already broken does not change.
+    pub(super) fn break_off(&mut self, chooser: &mut dyn Chooser, last: Option<(F, Time)>) {
         if self.broken {
             return;
         }
         self.broken = true;
         if !self.frames.is_empty() {
             let choices = u32::try_from(self.frames.len() + 1).unwrap_or(u32::MAX);
-            self.frames.truncate(chance.below(choices) as usize);
+            self.frames.truncate(chooser.below(choices) as usize);
         }
         if let Some((frame, due)) = last {
             self.push(frame, due);
         }
     }
 
-    /// Nobody reads it any more.
+    /// Drops every frame, because the reader has gone.
     pub(super) fn abandon(&mut self) {
         self.broken = true;
         self.frames = VecDeque::new();
@@ -94,7 +95,7 @@ impl<F> Pipe<F> {
 }
 
 /// A connection's pipes, and what its client knows of it.
-pub(super) struct Link {
+pub(super) struct ConnectionState {
     pub(super) replica: ReplicaId,
     pub(super) heartbeat: Duration,
     pub(super) to_broker: Pipe<ClientFrame>,
@@ -105,17 +106,17 @@ pub(super) struct Link {
     pub(super) closing: bool,
     pub(super) blocked: bool,
     pub(super) ended: Option<Fault>,
-    /// Those that the client does not know to have ended.
+    /// The channels that the client believes to be open.
     pub(super) channels: Vec<ChannelId>,
     /// One slot for each future that waits for the connection to open or to end.
     pub(super) waiters: Vec<Option<Waker>>,
 }
 
-impl World {
+impl NetState {
     pub(super) fn dial(&mut self, replica: ReplicaId, options: ConnectOptions) -> ConnectionId {
-        let connection = self.broker.name_connection();
+        let connection = self.broker.new_connection_id();
         self.broker.record(Record::Dialled { connection, replica });
-        self.links.push(Link {
+        self.connections.push(ConnectionState {
             replica,
             heartbeat: Broker::agreed_heartbeat(options.heartbeat),
             to_broker: Pipe::new(),
@@ -133,13 +134,13 @@ impl World {
     }
 
     pub(super) fn send_to_broker(&mut self, id: ConnectionId, frame: ClientFrame) {
-        if self.links[id].to_broker.broken {
+        if self.connections[id].to_broker.broken {
             return;
         }
-        let (now, delay) = (self.now(), self.delays.draw(self.broker.chance()));
-        match self.links[id].to_broker.send(frame, now, delay) {
+        let (now, delay) = (self.now(), self.delays.draw(self.broker.chooser()));
+        match self.connections[id].to_broker.send(frame, now, delay) {
             Some(frame) => self.reach_broker(id, frame),
-            None if self.links[id].to_broker.frames.len() == 1 => {
+            None if self.connections[id].to_broker.frames.len() == 1 => {
                 self.schedule_pipe(id, Direction::ToBroker)
             }
             None => {}
@@ -147,13 +148,13 @@ impl World {
     }
 
     pub(super) fn send_to_client(&mut self, id: ConnectionId, frame: ServerFrame) {
-        if self.links[id].to_client.broken {
+        if self.connections[id].to_client.broken {
             return;
         }
-        let (now, delay) = (self.now(), self.delays.draw(self.broker.chance()));
-        match self.links[id].to_client.send(frame, now, delay) {
+        let (now, delay) = (self.now(), self.delays.draw(self.broker.chooser()));
+        match self.connections[id].to_client.send(frame, now, delay) {
             Some(frame) => self.reach_client(id, frame),
-            None if self.links[id].to_client.frames.len() == 1 => {
+            None if self.connections[id].to_client.frames.len() == 1 => {
                 self.schedule_pipe(id, Direction::ToClient)
             }
             None => {}
@@ -164,12 +165,12 @@ impl World {
         let now = self.now();
         match direction {
             Direction::ToBroker => {
-                while let Some(frame) = self.links[id].to_broker.take_arrived(now) {
+                while let Some(frame) = self.connections[id].to_broker.take_arrived(now) {
                     self.reach_broker(id, frame);
                 }
             }
             Direction::ToClient => {
-                while let Some(frame) = self.links[id].to_client.take_arrived(now) {
+                while let Some(frame) = self.connections[id].to_client.take_arrived(now) {
                     self.reach_client(id, frame);
                 }
             }
@@ -177,7 +178,7 @@ impl World {
         self.schedule_pipe(id, direction);
     }
 
-    /// Sets the link's timers to the arrival of its first frames.
+    /// Sets the connection's timers to when the next frame arrives in each direction.
     pub(super) fn schedule(&mut self, id: ConnectionId) {
         self.schedule_pipe(id, Direction::ToBroker);
         self.schedule_pipe(id, Direction::ToClient);
@@ -185,17 +186,17 @@ impl World {
 
     fn schedule_pipe(&mut self, id: ConnectionId, direction: Direction) {
         let arrival = match direction {
-            Direction::ToBroker => self.links[id].to_broker.next_arrival(),
-            Direction::ToClient => self.links[id].to_client.next_arrival(),
+            Direction::ToBroker => self.connections[id].to_broker.next_arrival(),
+            Direction::ToClient => self.connections[id].to_client.next_arrival(),
         };
-        self.timers.set((id, LinkTimer::Arrival(direction)), arrival);
+        self.timers.set((id, ConnectionTimer::Arrival(direction)), arrival);
     }
 
     fn reach_broker(&mut self, id: ConnectionId, frame: ClientFrame) {
-        if !self.befalls(id, &frame) {
+        if !self.apply_step_fault(id, &frame) {
             self.broker.receive(id, frame);
         }
-        if self.links[id].silent {
+        if self.connections[id].silent {
             self.broker.peer_fell_silent(id);
         }
     }

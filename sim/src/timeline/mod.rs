@@ -1,7 +1,7 @@
 //! A journal as a timeline in plain words.
 
+mod describe;
 pub(crate) mod html;
-mod words;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::facts::{Facts, Process};
 use crate::journal::Entry;
 
-/// Traces store it, with the types below.
+/// Traces store this type and the ones below, so their fields and variants keep their order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Story {
+pub(crate) struct Timeline {
     /// How many lines came before these.
     pub(crate) left_out: usize,
     pub(crate) lines: Vec<Line>,
@@ -24,16 +24,16 @@ pub(crate) struct Story {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Line {
-    /// Its place in the journal.
+    /// The index of its event in the journal.
     #[serde(skip)]
     pub(crate) entry: usize,
     pub(crate) at: Duration,
     /// Absent for the broker.
     pub(crate) replica: Option<usize>,
-    /// That replica's, from this line on.
-    pub(crate) activity: Activity,
+    /// The state of that replica from this line on.
+    pub(crate) state: ReplicaState,
     pub(crate) tone: Tone,
-    /// Safe for a terminal.
+    /// It has no control characters, so it is safe for a terminal.
     pub(crate) text: String,
     /// The scenario's messages that it is about.
     pub(crate) messages: Vec<usize>,
@@ -57,18 +57,19 @@ pub enum Tone {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Activity {
+pub(crate) enum ReplicaState {
     Down,
     Idle,
     Busy,
 }
 
-impl Story {
+impl Timeline {
     pub(crate) fn of(journal: &[Entry]) -> Self {
         let (mut facts, mut lines) = (Facts::default(), Vec::new());
         for (index, entry) in journal.iter().enumerate() {
-            facts.absorb(entry);
-            lines.extend(words::line(&facts, &entry.1).map(|line| Line { entry: index, ..line }));
+            facts.apply(entry);
+            lines
+                .extend(describe::line(&facts, &entry.1).map(|line| Line { entry: index, ..line }));
         }
         let replicas = facts.processes.iter().map(|process| process.replica + 1).max();
         Self { left_out: 0, lines, replicas: replicas.unwrap_or(0) }
@@ -93,7 +94,8 @@ impl Story {
         self.lines.iter().fold(self.preface(), |text, line| text + &line.to_string() + "\n")
     }
 
-    /// At most `most` lines. Messages that met no trouble go first, and then the middle.
+    /// The timeline in at most `most` lines. To get there it first drops the messages that had no
+    /// trouble, and then the middle.
     pub(crate) fn brief(&self, most: usize) -> String {
         let mut lines: Vec<_> =
             self.lines.iter().filter(|line| line.tone != Tone::Detail).collect();
@@ -106,10 +108,10 @@ impl Story {
         }
         let head = most / 3;
         let skipped = lines.len().saturating_sub(most);
-        for (place, line) in lines.iter().enumerate() {
-            if !(head..head + skipped).contains(&place) {
+        for (position, line) in lines.iter().enumerate() {
+            if !(head..head + skipped).contains(&position) {
                 let _ = writeln!(text, "{line}");
-            } else if place == head {
+            } else if position == head {
                 let _ = writeln!(text, "{:>10}  ({skipped} more lines)", "...");
             }
         }
@@ -124,16 +126,16 @@ impl Line {
     fn new(facts: &Facts, replica: Option<usize>, tone: Tone, text: &str) -> Self {
         let messages = facts.touched.iter().filter_map(|&id| facts.number(id)).collect();
         let own = |process: &Process| process.alive && Some(process.replica) == replica;
-        let activity = match facts.processes.iter().rfind(|process| own(process)) {
-            None => Activity::Down,
+        let state = match facts.processes.iter().rfind(|process| own(process)) {
+            None => ReplicaState::Down,
             Some(process) => {
                 let mut queues = process.subscriptions.iter().map(|&id| &facts.subscriptions[id]);
                 let is_idle = queues.all(|queue| queue.running.is_empty());
-                if is_idle { Activity::Idle } else { Activity::Busy }
+                if is_idle { ReplicaState::Idle } else { ReplicaState::Busy }
             }
         };
-        let (at, text) = (facts.now.since(Time::ZERO), tame(text, 300));
-        Self { entry: 0, at, replica, activity, tone, text, messages }
+        let (at, text) = (facts.now.since(Time::ZERO), escape(text, 300));
+        Self { entry: 0, at, replica, state, tone, text, messages }
     }
 
     pub(crate) fn time(&self) -> String {
@@ -143,21 +145,21 @@ impl Line {
 
 impl std::fmt::Display for Line {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let lane = self.replica.map_or("broker".into(), |replica| format!("replica {replica}"));
+        let actor = self.replica.map_or("broker".into(), |replica| format!("replica {replica}"));
         let mark = if self.tone == Tone::Fault { "FAULT: " } else { "" };
-        write!(f, "{:>10}  {lane:<9}  {mark}{}", self.time(), self.text)
+        write!(f, "{:>10}  {actor:<9}  {mark}{}", self.time(), self.text)
     }
 }
 
-/// At most `most` characters of `text`, with none that a terminal would act on.
-pub(crate) fn tame(text: &str, most: usize) -> String {
-    let mut tamed = String::new();
-    for (place, character) in text.chars().enumerate() {
+/// At most `most` characters of `text`, with control characters escaped.
+pub(crate) fn escape(text: &str, most: usize) -> String {
+    let mut escaped = String::new();
+    for (position, character) in text.chars().enumerate() {
         match character {
-            _ if place == most => return tamed + "...",
-            '"' | '\'' | '\\' => tamed.push(character),
-            _ => tamed.extend(character.escape_debug()),
+            _ if position == most => return escaped + "...",
+            '"' | '\'' | '\\' => escaped.push(character),
+            _ => escaped.extend(character.escape_debug()),
         }
     }
-    tamed
+    escaped
 }

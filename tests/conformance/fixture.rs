@@ -1,4 +1,4 @@
-//! What a body runs on: a broker, real or modelled, and a way to wait for it.
+//! What a test runs on: a real or modelled broker, and ways to wait for it.
 
 use std::cell::RefCell;
 use std::pin::{Pin, pin};
@@ -13,33 +13,56 @@ use crate::client::Client;
 
 /// The longest wait for anything, on the broker's own clock.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
-/// Every broker is set to try a refused at-least-once dead letter again after this.
+/// Every broker is set to retry a refused at-least-once dead letter after this long.
 pub(crate) const DEAD_LETTER_RETRY: Duration = Duration::from_secs(2);
 pub(crate) const KINDS: [&str; 2] = ["classic", "quorum"];
 
-pub(crate) trait Site {
-    fn endpoint(&self) -> Endpoint;
+/// A broker, and the clock that it runs on. The default methods use the real clock.
+pub(crate) trait Backend {
     fn connect(&self, options: ConnectOptions) -> BoxFuture<Result<Arc<dyn Connection>, Fault>>;
+
+    fn endpoint(&self) -> Endpoint {
+        Endpoint::default()
+    }
+
     /// Runs `work` to its end, and panics if that takes longer than [`PATIENCE`].
-    fn run(&self, work: Pin<&mut dyn Future<Output = ()>>);
-    fn pass(&self, span: Duration);
+    fn run(&self, work: Pin<&mut dyn Future<Output = ()>>) {
+        leveret_testkit::in_time("the broker's answer", work);
+    }
+
+    fn sleep(&self, span: Duration) {
+        std::thread::sleep(span);
+    }
+
+    /// Control over the whole broker, which only a test that has it alone may use.
+    fn node(&self) -> Option<&dyn Node> {
+        None
+    }
+}
+
+/// What an operator can do to the whole broker.
+pub(crate) trait Node {
     fn set_alarm(&self, on: bool);
     /// Applies to channels that are opened afterwards.
     fn set_ack_timeout(&self, timeout: Duration);
     fn restart(&self);
 }
 
-pub(crate) struct Bed {
-    pub(crate) site: Box<dyn Site>,
+pub(crate) struct Fixture {
+    pub(crate) backend: Box<dyn Backend>,
     pub(crate) version: Version,
-    /// Keeps this body's names apart from all others on the broker.
+    /// Keeps this test's names apart from all others on the broker.
     prefix: String,
     queues: RefCell<Vec<String>>,
 }
 
-impl Bed {
-    pub(crate) fn new(site: impl Site + 'static, version: Version, prefix: String) -> Self {
-        Self { site: Box::new(site), version, prefix, queues: RefCell::default() }
+impl Fixture {
+    pub(crate) fn new(backend: impl Backend + 'static, version: Version, prefix: String) -> Self {
+        Self { backend: Box::new(backend), version, prefix, queues: RefCell::default() }
+    }
+
+    pub(crate) fn node(&self) -> &dyn Node {
+        self.backend.node().expect("this test must be marked `alone`")
     }
 
     pub(crate) fn by_version<T>(&self, on_4_2: T, on_3_10: T) -> T {
@@ -52,7 +75,7 @@ impl Bed {
 
     pub(crate) fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         let mut output = None;
-        self.site.run(pin!(async { output = Some(future.await) }));
+        self.backend.run(pin!(async { output = Some(future.await) }));
         output.unwrap()
     }
 
@@ -63,19 +86,19 @@ impl Bed {
             if holds() {
                 return;
             }
-            self.site.pass(PAUSE);
+            self.backend.sleep(PAUSE);
         }
         panic!("it never came about that {what}");
     }
 
     pub(crate) fn connect(&self, endpoint: Endpoint) -> Result<Arc<dyn Connection>, Fault> {
         let options = ConnectOptions::new(Some(endpoint), Duration::from_secs(60), &self.prefix);
-        self.wait(self.site.connect(options))
+        self.wait(self.backend.connect(options))
     }
 
     /// A channel in confirm mode, on a connection of its own.
     pub(crate) fn client(&self) -> Client<'_> {
-        Client::on(self, self.connect(self.site.endpoint()).unwrap())
+        Client::on(self, self.connect(self.backend.endpoint()).unwrap())
     }
 
     /// Declares a queue of this kind and gives its name.
@@ -102,7 +125,7 @@ impl Bed {
     }
 
     /// Deletes the queues, since a broker that holds many is slow to restart.
-    pub(crate) fn tidy(&self) {
+    pub(crate) fn delete_queues(&self) {
         let mut client = self.client();
         for name in self.queues.take() {
             client.ask(Request::DeleteQueue { name });

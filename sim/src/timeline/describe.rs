@@ -4,9 +4,9 @@ use leveret_core::machine::{Cause, Control, Role, Verdict};
 use leveret_core::message::Message;
 use leveret_core::{Confirm, FaultKind, Settlement};
 
-use super::{Line, Tone, tame};
+use super::{Line, Tone, escape};
 use crate::broker::{
-    ChannelId, ClientStep, CloseCause, Death, MessageId, Origin, PublicationId, Record, Requeue,
+    ChannelId, ClientOp, CloseCause, Death, MessageId, Origin, PublicationId, Record, Requeue,
 };
 use crate::facts::{DeliveryId, Facts};
 use crate::fault::Fault;
@@ -14,7 +14,7 @@ use crate::journal::{Event, JobId, ProcessId};
 
 const A_COPY_OF: &str = "a copy of";
 
-/// `facts` include the event.
+/// The timeline's line for `event`, if it has one. `facts` must already include the event.
 pub(super) fn line(facts: &Facts, event: &Event) -> Option<Line> {
     let by = |process: ProcessId, tone, text: &str| {
         Some(Line::new(facts, Some(facts.processes[process].replica), tone, text))
@@ -25,8 +25,8 @@ pub(super) fn line(facts: &Facts, event: &Event) -> Option<Line> {
         Some(Line { messages, ..by(facts.subscriptions[job.subscription].process, tone, text)? })
     };
     match *event {
-        Event::Broker(Record::Client { channel, step }) => {
-            let (tone, text) = client_step(facts, channel, step)?;
+        Event::Broker(Record::Client { channel, op }) => {
+            let (tone, text) = client_op(facts, channel, op)?;
             by(facts.process_of(channel), tone, &text)
         }
         Event::Broker(Record::ConsumerStarted { channel, queue, .. }) => {
@@ -37,9 +37,13 @@ pub(super) fn line(facts: &Facts, event: &Event) -> Option<Line> {
         }
         Event::Broker(ref record) => broker(facts, record),
         Event::Started { replica } => {
-            let lives = facts.processes.iter().filter(|process| process.replica == replica).count();
-            let (tone, text) =
-                if lives > 1 { (Tone::Plain, "starts again") } else { (Tone::Detail, "starts") };
+            let processes =
+                facts.processes.iter().filter(|process| process.replica == replica).count();
+            let (tone, text) = if processes > 1 {
+                (Tone::Plain, "starts again")
+            } else {
+                (Tone::Detail, "starts")
+            };
             Some(Line::new(facts, Some(replica), tone, text))
         }
         Event::StopAsked { process } => by(process, Tone::Plain, "is told to stop"),
@@ -69,10 +73,10 @@ pub(super) fn line(facts: &Facts, event: &Event) -> Option<Line> {
             let queue = &facts.subscription(process, queue).queue;
             by(process, Tone::Note, &controlled(queue, control))
         }
-        Event::Struck { replica, ref fault } => {
+        Event::FaultInjected { replica, ref fault } => {
             Some(Line::new(facts, replica, Tone::Fault, &fault.to_string()))
         }
-        Event::Lifted(ref fault) => {
+        Event::FaultEnded(ref fault) => {
             let text = match fault {
                 Fault::RestartBroker(_) => "is back",
                 Fault::Alarm(_) => "the alarm is over",
@@ -81,7 +85,7 @@ pub(super) fn line(facts: &Facts, event: &Event) -> Option<Line> {
             };
             Some(Line::new(facts, None, Tone::Plain, text))
         }
-        Event::Slipped { worker, ref point, pause } => {
+        Event::FakeFault { worker, ref point, pause } => {
             let what = pause.map_or("fails".into(), |pause| format!("takes {pause:?}"));
             in_job(worker, Tone::Fault, &format!("{point} {what}"))
         }
@@ -128,7 +132,7 @@ fn job_ended(facts: &Facts, id: JobId) -> (Tone, String) {
             Verdict::Fatal => "stops the service over",
             _ => "is cut short on",
         };
-        let why = error.as_ref().map(|error| format!(": {}", tame(error, 120)));
+        let why = error.as_ref().map(|error| format!(": {}", escape(error, 120)));
         format!("{did} {}{}", names(facts, deliveries), why.unwrap_or_default())
     });
     let text = format!("handler {}", clauses.collect::<Vec<_>>().join("; "));
@@ -138,37 +142,37 @@ fn job_ended(facts: &Facts, id: JobId) -> (Tone, String) {
     (if well { Tone::Plain } else { Tone::Trouble }, text)
 }
 
-fn client_step(facts: &Facts, channel: ChannelId, step: ClientStep) -> Option<(Tone, String)> {
+fn client_op(facts: &Facts, channel: ChannelId, op: ClientOp) -> Option<(Tone, String)> {
     let which = names(facts, &facts.touched);
-    Some(match step {
-        ClientStep::SawDelivery { message: None, .. } => (Tone::Plain, "receives a reply".into()),
-        ClientStep::SawDelivery { tag, .. } => {
+    Some(match op {
+        ClientOp::SawDelivery { message: None, .. } => (Tone::Plain, "receives a reply".into()),
+        ClientOp::SawDelivery { tag, .. } => {
             (Tone::Detail, format!("receives {which} as tag {}", tag.0))
         }
-        ClientStep::Settled(Settlement::Ack { .. }) => (Tone::Plain, format!("acks {which}")),
-        ClientStep::Settled(
+        ClientOp::Settled(Settlement::Ack { .. }) => (Tone::Plain, format!("acks {which}")),
+        ClientOp::Settled(
             Settlement::Reject { requeue, .. } | Settlement::Nack { requeue, .. },
         ) => match requeue {
             true => (Tone::Trouble, format!("gives {which} back")),
             false => (Tone::Trouble, format!("rejects {which}")),
         },
-        ClientStep::Published(id) => {
+        ClientOp::Published(id) => {
             let what = relation(facts, id).map(|relation| format!("{relation} {which}"));
             (Tone::Detail, format!("publishes {}", what.as_deref().unwrap_or("a message")))
         }
-        ClientStep::SawConfirm { confirm, .. } => {
-            let (tone, fate) = match confirm {
+        ClientOp::SawConfirm { confirm, .. } => {
+            let (tone, outcome) = match confirm {
                 Confirm::Taken => (Tone::Detail, "is confirmed"),
                 Confirm::Returned => (Tone::Trouble, "reached no queue"),
                 Confirm::Nacked => (Tone::Trouble, "was nacked"),
                 Confirm::Unsendable => (Tone::Trouble, "does not fit in a frame"),
             };
             let purpose = if which.is_empty() { "" } else { " for " };
-            (tone, format!("hears that its publish{purpose}{which} {fate}"))
+            (tone, format!("hears that its publish{purpose}{which} {outcome}"))
         }
-        ClientStep::SawCancel => (Tone::Trouble, "hears that its consumer is cancelled".into()),
-        ClientStep::SawClose(FaultKind::Requested) => (Tone::Detail, "has closed a channel".into()),
-        ClientStep::SawClose(kind) => {
+        ClientOp::SawCancel => (Tone::Trouble, "hears that its consumer is cancelled".into()),
+        ClientOp::SawClose(FaultKind::Requested) => (Tone::Detail, "has closed a channel".into()),
+        ClientOp::SawClose(kind) => {
             let what = match facts.subscription_on(channel) {
                 Some(subscription) => format!("its channel to {:?}", subscription.queue),
                 None => match facts.connections[facts.channels[channel].connection].role {
@@ -183,7 +187,7 @@ fn client_step(facts: &Facts, channel: ChannelId, step: ClientStep) -> Option<(T
             };
             (Tone::Trouble, format!("loses {what}{why}"))
         }
-        ClientStep::AskedToCancel => (Tone::Detail, "cancels its consumer".into()),
+        ClientOp::AskedToCancel => (Tone::Detail, "cancels its consumer".into()),
         _ => return None,
     })
 }
@@ -246,7 +250,7 @@ fn broker(facts: &Facts, record: &Record) -> Option<Line> {
     }
 }
 
-/// What a publish is to the delivery that it is for.
+/// How a publish relates to its delivery: as its reply, its copy or an emitted message.
 fn relation(facts: &Facts, id: PublicationId) -> Option<&'static str> {
     let publication = facts.publication(id)?;
     let copy = facts.deliveries[publication.delivery?].copy;
@@ -269,5 +273,5 @@ fn names(facts: &Facts, deliveries: &[DeliveryId]) -> String {
 fn preview(message: &Message) -> String {
     const MOST_CHARACTERS: usize = 60;
     let start = &message.body[..message.body.len().min(4 * (MOST_CHARACTERS + 1))];
-    tame(&String::from_utf8_lossy(start), MOST_CHARACTERS)
+    escape(&String::from_utf8_lossy(start), MOST_CHARACTERS)
 }

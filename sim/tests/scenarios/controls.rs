@@ -6,7 +6,7 @@ use leveret::prelude::*;
 use leveret::snapshot::Intake;
 use leveret_sim::{Ending, Fault, Link, Sim};
 
-use crate::stage::*;
+use crate::harness::*;
 
 const OUTAGE: Duration = Duration::from_secs(300);
 
@@ -16,13 +16,12 @@ fn controls(sim: &Sim) -> QueueHandle {
 
 /// A hundred good messages, for a handler that fails for the first five minutes.
 fn outage(queue: Queue) -> Sim {
-    async fn store(_: u32, cx: &Context) -> Result<(), &'static str> {
+    async fn store(_: u32, cx: Context) -> Result<(), String> {
         cx.sleep(Duration::from_millis(20)).await;
-        if cx.now() < leveret::Time::ZERO + OUTAGE { Err("the database is down") } else { Ok(()) }
+        let is_down = cx.now() < leveret::Time::ZERO + OUTAGE;
+        if is_down { Err("the database is down".into()) } else { Ok(()) }
     }
-    let config = Config::new().queue(queue.concurrency(2).breaker(Breaker::new()));
-    let mut sim = Sim::new();
-    sim.replicas(1, move || Service::new(config.clone()).subscribe(Subscriber::new("q", store)));
+    let mut sim = with_handler(1, queue.concurrency(2).breaker(Breaker::new()), store);
     sim.publish("q", 0..100);
     sim
 }

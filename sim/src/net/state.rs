@@ -2,35 +2,36 @@ use std::task::Waker;
 
 use leveret_core::Time;
 
-use super::client::ChannelEnd;
-use super::link::{Direction, Link};
-use super::{Mishap, Step};
+use super::client::ClientChannel;
+use super::connection::{ConnectionState, Direction};
+use super::{Step, StepFault};
 use crate::broker::{Broker, ChannelId, ConnectionId, Delays, ReplicaId, Timers};
 use crate::clock::earlier;
 
-/// The broker, the pipes and the clients' ends of them.
-pub struct World {
+/// The broker, the connections to it, and the clients' channels.
+pub struct NetState {
     /// For faults, direct access and the ledger. Move its clock only through
     /// [`advance`](Self::advance).
     pub broker: Broker,
     /// How long a frame takes, each way.
     pub delays: Delays,
-    pub(super) links: Vec<Link>,
-    pub(super) ends: Vec<ChannelEnd>,
-    pub(super) timers: Timers<(ConnectionId, LinkTimer)>,
-    pub(super) mishaps: Vec<(Step, Mishap)>,
+    pub(super) connections: Vec<ConnectionState>,
+    pub(super) channels: Vec<ClientChannel>,
+    pub(super) timers: Timers<(ConnectionId, ConnectionTimer)>,
+    pub(super) step_faults: Vec<(Step, StepFault)>,
     pub(super) wakers: Wakers,
-    /// Who sleeps until which deadline, and must hear of an earlier one.
-    sleeper: Option<(Option<Time>, Waker)>,
+    /// The waker of the embedded broker's timer task, with the deadline that it sleeps until. It is
+    /// woken if an earlier deadline appears.
+    timer_task: Option<(Option<Time>, Waker)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum LinkTimer {
+pub(super) enum ConnectionTimer {
     Arrival(Direction),
     MissedHeartbeats,
 }
 
-/// Waking or dropping a waker can run a task's destructors, so both wait until the lock is free.
+/// Wakers to wake or drop once the lock is released, because either can run a task's destructors.
 #[derive(Default)]
 pub(super) struct Wakers {
     /// Most calls wake one task at most, and so need no allocation.
@@ -69,17 +70,17 @@ impl Wakers {
     }
 }
 
-impl World {
+impl NetState {
     pub(super) fn new(broker: Broker) -> Self {
         Self {
             broker,
             delays: Delays::NONE,
-            links: Vec::new(),
-            ends: Vec::new(),
+            connections: Vec::new(),
+            channels: Vec::new(),
             timers: Timers::default(),
-            mishaps: Vec::new(),
+            step_faults: Vec::new(),
             wakers: Wakers::default(),
-            sleeper: None,
+            timer_task: None,
         }
     }
 
@@ -93,7 +94,7 @@ impl World {
         earlier(self.timers.next(), self.broker.next_deadline())
     }
 
-    /// Whether no frame is on its way, and no end has yet to notice a dead link.
+    /// Whether no frame is on its way, and every dead connection has been noticed by its client.
     pub fn is_quiet(&self) -> bool {
         self.timers.next().is_none()
     }
@@ -105,8 +106,8 @@ impl World {
             self.broker.advance(due);
             self.flush();
             match self.timers.pop(due) {
-                Some((_, (id, LinkTimer::Arrival(direction)))) => self.arrive(id, direction),
-                Some((_, (id, LinkTimer::MissedHeartbeats))) => self.miss_heartbeats(id),
+                Some((_, (id, ConnectionTimer::Arrival(direction)))) => self.arrive(id, direction),
+                Some((_, (id, ConnectionTimer::MissedHeartbeats))) => self.miss_heartbeats(id),
                 None => {}
             }
             self.flush();
@@ -115,31 +116,35 @@ impl World {
     }
 
     /// The connections that their clients believe to be open or opening, and who owns each.
-    pub fn connections(&self) -> impl Iterator<Item = (ConnectionId, ReplicaId)> {
-        let live = self.links.iter().enumerate().filter(|(_, link)| link.ended.is_none());
-        live.map(|(index, link)| (ConnectionId(index), link.replica))
+    pub fn live_connections(&self) -> impl Iterator<Item = (ConnectionId, ReplicaId)> {
+        let live = self
+            .connections
+            .iter()
+            .enumerate()
+            .filter(|(_, connection)| connection.ended.is_none());
+        live.map(|(index, connection)| (ConnectionId(index), connection.replica))
     }
 
     pub fn replica_of(&self, channel: ChannelId) -> ReplicaId {
-        self.links[self.broker.connection_of(channel)].replica
+        self.connections[self.broker.connection_of(channel)].replica
     }
 
     /// The next deadline. `waker` is woken if an earlier one appears.
     pub(crate) fn watch_deadline(&mut self, waker: &Waker) -> Option<Time> {
         let deadline = self.next_deadline();
-        let replaced = self.sleeper.replace((deadline, waker.clone()));
+        let replaced = self.timer_task.replace((deadline, waker.clone()));
         self.wakers.forget(&mut replaced.map(|(_, waker)| waker));
         deadline
     }
 
-    pub(crate) fn wake_sleeper(&mut self) {
-        self.wakers.add(&mut self.sleeper.take().map(|(_, waker)| waker));
+    pub(crate) fn wake_timer_task(&mut self) {
+        self.wakers.add(&mut self.timer_task.take().map(|(_, waker)| waker));
     }
 
     /// Puts the broker's frames into their pipes.
     #[inline]
     pub(super) fn flush(&mut self) {
-        if self.broker.has_frames() || self.sleeper.is_some() {
+        if self.broker.has_frames() || self.timer_task.is_some() {
             self.send_frames();
         }
     }
@@ -148,10 +153,10 @@ impl World {
         while let Some((id, frame)) = self.broker.poll_frame() {
             self.send_to_client(id, frame);
         }
-        if let Some((until, _)) = self.sleeper
+        if let Some((until, _)) = self.timer_task
             && self.next_deadline().is_some_and(|due| until.is_none_or(|until| due < until))
         {
-            self.wake_sleeper();
+            self.wake_timer_task();
         }
     }
 }

@@ -8,18 +8,18 @@ use leveret_core::message::Properties;
 use leveret_core::{Settlement, Time};
 
 use super::{
-    Channel, Connection, Delivery, Facts, Job, Process, Publication, Steering, Stored,
+    Channel, Connection, Controls, Delivery, Facts, Job, Process, Publication, StoredMessage,
     Subscription, SubscriptionId,
 };
-use crate::broker::{ChannelId, ClientStep, Origin, PublicationId, Record};
+use crate::broker::{ChannelId, ClientOp, Origin, PublicationId, Record};
 use crate::journal::{Entry, Event, JobId, Member};
 
 impl Facts {
-    pub(crate) fn absorb(&mut self, (time, event): &Entry) {
+    pub(crate) fn apply(&mut self, (time, event): &Entry) {
         self.now = *time;
         self.touched.clear();
         match *event {
-            Event::Broker(ref record) => self.absorb_record(record),
+            Event::Broker(ref record) => self.apply_record(record),
             Event::Started { replica } => self.processes.push(Process {
                 replica,
                 alive: true,
@@ -40,8 +40,8 @@ impl Facts {
                     process,
                     queue: queue.clone(),
                     plan: (**plan).clone(),
-                    steering: Steering::new(plan),
-                    paid_until: Time::ZERO,
+                    controls: Controls::new(plan),
+                    next_start: Time::ZERO,
                     status: None,
                     channels: Vec::new(),
                     channel: None,
@@ -68,14 +68,14 @@ impl Facts {
             }
             Event::Controlled { process, queue, control } => {
                 let id = self.processes[process].subscriptions[queue];
-                self.subscriptions[id].obey(*time, control, self.channels.len());
+                self.subscriptions[id].apply_control(*time, control, self.channels.len());
             }
             Event::Observed { process, queue, ref status } => {
                 self.publishing = None;
                 let process = &mut self.processes[process];
                 process.stopping |= status.stopping;
                 let subscription = &mut self.subscriptions[process.subscriptions[queue]];
-                subscription.steering.observe(status);
+                subscription.controls.observe(status);
                 subscription.status = Some(**status);
             }
             Event::Idle => {
@@ -83,9 +83,9 @@ impl Facts {
                     process.stop_seen.get_or_insert(*time);
                 }
             }
-            Event::Struck { .. }
-            | Event::Lifted(_)
-            | Event::Slipped { .. }
+            Event::FaultInjected { .. }
+            | Event::FaultEnded(_)
+            | Event::FakeFault { .. }
             | Event::Note { .. } => {}
         }
     }
@@ -107,10 +107,10 @@ impl Facts {
                 self.channels[delivery.channel].latest_of_key.insert(key, found);
             }
         }
-        let Subscription { plan, paid_until, running, .. } = &mut self.subscriptions[id];
+        let Subscription { plan, next_start, running, .. } = &mut self.subscriptions[id];
         if let Some(rate) = plan.rate_limit {
             let messages = members.len().try_into().unwrap_or(u32::MAX);
-            *paid_until = self.now.max(*paid_until) + rate.interval.saturating_mul(messages);
+            *next_start = self.now.max(*next_start) + rate.interval.saturating_mul(messages);
         }
         running.push(self.jobs.len());
         self.jobs.push(Job {
@@ -127,7 +127,7 @@ impl Facts {
         let job = &mut self.jobs[id];
         let subscription = &mut self.subscriptions[job.subscription];
         subscription.running.retain(|&other| other != id);
-        subscription.steering.has_cause |= subscription.plan.breaker.is_some();
+        subscription.controls.has_cause |= subscription.plan.breaker.is_some();
         job.ended = Some(self.now);
         results.iter().for_each(|result| job.results.push(result.clone()));
         let timeout = subscription.plan.timeouts.handler;
@@ -141,7 +141,7 @@ impl Facts {
         }
     }
 
-    fn absorb_record(&mut self, record: &Record) {
+    fn apply_record(&mut self, record: &Record) {
         match *record {
             Record::Dialled { replica, .. } => self.connections.push(Connection {
                 process: replica.0,
@@ -150,7 +150,7 @@ impl Facts {
                 accepted: false,
             }),
             Record::ConnectionOpened { connection } => self.connections[connection].accepted = true,
-            Record::ChannelNamed { connection, .. } => self.channels.push(Channel {
+            Record::ChannelRequested { connection, .. } => self.channels.push(Channel {
                 connection,
                 subscription: None,
                 prefetch_count: 0,
@@ -162,7 +162,7 @@ impl Facts {
                 ended: false,
                 latest_of_key: BTreeMap::new(),
             }),
-            Record::Client { channel, step } => self.absorb_step(channel, step),
+            Record::Client { channel, op } => self.apply_client_op(channel, op),
             Record::QueueDeclared { ref name, .. } => self.queue_names.push(Arc::clone(name)),
             Record::ChannelClosed { channel, .. } => self.channels[channel].closed_by_broker = true,
             Record::ConsumerStarted { channel, queue, prefetch_count } => {
@@ -198,7 +198,7 @@ impl Facts {
                 };
                 self.saw_transient |=
                     content.properties.delivery_mode != Some(Properties::PERSISTENT);
-                self.stored.push(Stored { queue, number, content: Arc::clone(content) });
+                self.stored.push(StoredMessage { queue, number, content: Arc::clone(content) });
             }
             Record::Confirmed { publication, .. } => {
                 self.touched.extend(self.publication(publication).and_then(|sent| sent.delivery));
@@ -210,9 +210,9 @@ impl Facts {
         }
     }
 
-    fn absorb_step(&mut self, channel: ChannelId, step: ClientStep) {
-        match step {
-            ClientStep::SawDelivery { tag, message } => {
+    fn apply_client_op(&mut self, channel: ChannelId, op: ClientOp) {
+        match op {
+            ClientOp::SawDelivery { tag, message } => {
                 let id = self.deliveries.len();
                 self.deliveries.push(Delivery {
                     channel,
@@ -232,42 +232,42 @@ impl Facts {
                     self.subscriptions[subscription].delivered += 1;
                 }
             }
-            ClientStep::Settled(settlement) => self.settle(channel, settlement),
-            ClientStep::Published(id) => self.publish(channel, id),
-            ClientStep::SawConfirm { publication, confirm } => {
+            ClientOp::Settled(settlement) => self.settle(channel, settlement),
+            ClientOp::Published(id) => self.publish(channel, id),
+            ClientOp::SawConfirm { publication, confirm } => {
                 let publication = self.publication_mut(publication);
                 publication.confirm = Some(confirm);
                 if let Some(delivery) = publication.delivery {
                     self.touched.push(delivery);
                 }
             }
-            ClientStep::SawCancel => self.channels[channel].given_up = true,
-            ClientStep::AskedToClose => {
+            ClientOp::SawCancel => self.channels[channel].given_up = true,
+            ClientOp::AskedToClose => {
                 let Channel { subscription, open, given_up, .. } = &mut self.channels[channel];
                 if let Some(id) = subscription.filter(|_| !*given_up && !open.is_empty()) {
-                    self.subscriptions[id].steering.closing = Some(channel);
+                    self.subscriptions[id].controls.closing = Some(channel);
                 }
                 *given_up = true;
             }
-            ClientStep::SawClose(_) | ClientStep::Dropped => {
+            ClientOp::SawClose(_) | ClientOp::Dropped => {
                 let channel = &mut self.channels[channel];
                 (channel.given_up, channel.ended) = (true, true);
             }
-            ClientStep::AskedToConsume | ClientStep::AskedToCancel => {}
+            ClientOp::AskedToConsume | ClientOp::AskedToCancel => {}
         }
     }
 
-    /// A publish that a `Publisher` makes belongs to no delivery.
+    /// Records a publish. One that a `Publisher` makes belongs to no delivery.
     fn publish(&mut self, channel: ChannelId, id: PublicationId) {
         let mut publication = Publication { channel: Some(channel), ..Default::default() };
         if let Some((of, is_copy)) = self.publishing {
             self.touched.push(of);
             (publication.delivery, publication.number) = (Some(of), self.number(of));
-            let (delivery, place) = (&mut self.deliveries[of], usize::try_from(id.0).ok());
+            let (delivery, position) = (&mut self.deliveries[of], usize::try_from(id.0).ok());
             if is_copy {
-                delivery.copy = place;
+                delivery.copy = position;
             } else {
-                delivery.sent.extend(place);
+                delivery.sent.extend(position);
                 let is_last = |messages: u16| delivery.sent.len() == usize::from(messages);
                 publication.reply_to = match delivery.verdict {
                     Some(Verdict::Reply(address)) => Some(address),
@@ -291,7 +291,7 @@ impl Facts {
                 settlement,
                 Settlement::Reject { requeue: true, .. } | Settlement::Nack { requeue: true, .. }
             ) {
-                self.subscriptions[id].steering.give_backs = 0;
+                self.subscriptions[id].controls.requeues_in_a_row = 0;
             }
             match settlement {
                 Settlement::Ack { .. } => self.subscriptions[id].acked += covered.len() as u64,

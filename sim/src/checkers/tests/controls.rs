@@ -9,18 +9,18 @@ use super::*;
 const TWO: NonZeroU16 = NonZeroU16::new(2).unwrap();
 
 /// Six messages of a second each. `act` comes as the first handler starts.
-fn steered(act: fn(&QueueHandle)) -> Journal {
+fn controlled(act: fn(&QueueHandle)) -> Journal {
     scripted(queue(), &[1; 6], |sim| {
         let when = When::first(Moment::HandlerStart);
-        sim.control(when, move |handle| act(&handle.queue("naps").unwrap()));
+        sim.control(when, move |handle| act(&handle.queue("sleeps").unwrap()));
     })
 }
 
 fn resized() -> Journal {
-    steered(|queue| queue.set_prefetch_count(3).unwrap())
+    controlled(|queue| queue.set_prefetch_count(3).unwrap())
 }
 
-fn told(control: Control) -> Event {
+fn control_event(control: Control) -> Event {
     Event::Controlled { process: 0, queue: 0, control }
 }
 
@@ -34,10 +34,10 @@ impl Journal {
         self
     }
 
-    fn told_instead(self, control: Control) -> Self {
+    fn with_control(self, control: Control) -> Self {
         self.edited(|event| {
             if is_control(event) {
-                *event = told(control);
+                *event = control_event(control);
             }
         })
     }
@@ -45,27 +45,28 @@ impl Journal {
 
 #[test]
 fn a_limit_that_does_not_follow_its_control_is_caught() {
-    let raised = || steered(|queue| queue.set_concurrency(3).unwrap());
+    let raised = || controlled(|queue| queue.set_concurrency(3).unwrap());
     raised().without(is_control).breaks(1, "3 handlers run at once");
     raised()
-        .told_instead(Control::Concurrency(NonZeroU16::MAX))
+        .with_control(Control::Concurrency(NonZeroU16::MAX))
         .breaks(1, "(65535, None, false) was");
-    let unstaffed = raised().told_instead(Control::Concurrency(NonZeroU16::MAX)).edited(|event| {
+    let underused = raised().with_control(Control::Concurrency(NonZeroU16::MAX)).edited(|event| {
         if let Event::Observed { status, .. } = event {
             status.limits.concurrency = NonZeroU16::MAX;
         }
     });
-    unstaffed.breaks(1, "message 4 waits while 3 of 65535 handlers run");
-    resized().told_instead(Control::Prefetch(TWO)).breaks(1, "started with prefetch 3");
-    let deaf = journal(queue(), &[1]).with_after(is_job_end, told(Control::Prefetch(TWO)));
-    deaf.breaks(1, "goes on with prefetch 10, and 2 was asked");
+    underused.breaks(1, "message 4 waits while 3 of 65535 handlers run");
+    resized().with_control(Control::Prefetch(TWO)).breaks(1, "started with prefetch 3");
+    let ignored =
+        journal(queue(), &[1]).with_after(is_job_end, control_event(Control::Prefetch(TWO)));
+    ignored.breaks(1, "goes on with prefetch 10, and 2 was asked");
 }
 
 #[test]
 fn a_start_during_a_pause_is_caught() {
-    let is_delivery = is_step(|step| matches!(step, ClientStep::SawDelivery { .. }));
+    let is_delivery = is_op(|op| matches!(op, ClientOp::SawDelivery { .. }));
     journal(queue(), &[1])
-        .with_after(is_delivery, told(Control::Pause))
+        .with_after(is_delivery, control_event(Control::Pause))
         .breaks(6, "during a pause");
 }
 
@@ -85,7 +86,7 @@ fn a_start_ahead_of_the_rate_limit_is_caught() {
 fn a_second_window_is_caught() {
     let closed = |event: &Event| matches!(event, Event::Broker(Record::ChannelClosed { .. }));
     resized().without_any(closed).breaks(5, "two windows");
-    let heard = is_step(|step| matches!(step, ClientStep::SawClose(_)));
+    let heard = is_op(|op| matches!(op, ClientOp::SawClose(_)));
     resized().without_any(heard).breaks(5, "before the old one's channel is closed");
 }
 
@@ -97,7 +98,7 @@ fn giving_deliveries_back_with_no_cause_or_too_often_is_caught() {
     let mut flapping = scripted(queue().rate_limit(0.01), &[0; 3], |sim| {
         for _ in 0..4 {
             sim.advance(Duration::from_secs(1));
-            let queue = sim.handle(0).queue("naps").unwrap();
+            let queue = sim.handle(0).queue("sleeps").unwrap();
             queue.pause();
             sim.run();
             queue.resume();
@@ -110,22 +111,17 @@ fn giving_deliveries_back_with_no_cause_or_too_often_is_caught() {
 }
 
 fn emitted() -> Journal {
-    let mut sim = Sim::new();
-    sim.keep_all_entries();
-    sim.declare_queue("parts");
     let split =
-        |_: u32| async { Emit::from_iter([1, 2, 3].map(|n| Publish::to_queue("parts", n))) };
-    sim.replicas(1, move || Service::new(Config::new()).subscribe(Subscriber::new("q", split)));
-    sim.publish("q", [0]);
-    sim.run();
-    Journal(sim.journal().to_vec())
+        |_: u32| async { Emit::from_iter([1, 2, 3].map(|n| Publish::to_queue("replies", n))) };
+    let service = move || Service::new(Config::new()).subscribe(Subscriber::new("q", split));
+    journal_of(service, |sim| drop(sim.publish("q", [0])))
 }
 
 #[test]
 fn an_ack_before_every_emitted_message_is_in_the_broker_is_caught() {
-    let is_confirm = is_step(|step| matches!(step, ClientStep::SawConfirm { .. }));
+    let is_confirm = is_op(|op| matches!(op, ClientOp::SawConfirm { .. }));
     emitted().without(is_confirm).breaks(3, "no confirmed reply, emit or copy");
-    let is_publish = is_step(|step| matches!(step, ClientStep::Published(_)));
+    let is_publish = is_op(|op| matches!(op, ClientOp::Published(_)));
     emitted().without(is_publish).breaks(3, "no confirmed reply, emit or copy");
     let second_arrives = |event: &Event| matches!(event, Event::Broker(Record::Enqueued { content, .. }) if content.body == "2");
     emitted().without(second_arrives).breaks(3, "a message that it emits reached no queue");

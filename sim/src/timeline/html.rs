@@ -1,11 +1,11 @@
-//! A story as one page, with a lane for the broker and one for each replica. It has no script and
-//! loads nothing.
+//! Renders a timeline as one page, with a column for the broker and one for each replica. The page
+//! has no script and loads nothing.
 
 use maud::{DOCTYPE, PreEscaped, html};
 
-use super::{Activity, Story, Tone};
+use super::{ReplicaState, Timeline, Tone};
 
-/// A longer story keeps its end.
+/// A timeline that needs more table cells than this keeps only its last lines.
 const MOST_CELLS: usize = 40_000;
 
 pub(crate) struct Page<'a> {
@@ -16,22 +16,22 @@ pub(crate) struct Page<'a> {
 }
 
 impl Page<'_> {
-    pub(crate) fn render(&self, story: &Story) -> String {
-        let skipped = story.lines.len().saturating_sub(MOST_CELLS / (story.replicas + 2));
-        let left_out = story.left_out.saturating_add(skipped);
-        let mut lanes = vec![Activity::Down; story.replicas];
-        let rows = story.lines.iter().enumerate().filter_map(|(place, line)| {
+    pub(crate) fn render(&self, timeline: &Timeline) -> String {
+        let skipped = timeline.lines.len().saturating_sub(MOST_CELLS / (timeline.replicas + 2));
+        let left_out = timeline.left_out.saturating_add(skipped);
+        let mut states = vec![ReplicaState::Down; timeline.replicas];
+        let rows = timeline.lines.iter().enumerate().filter_map(|(position, line)| {
             if let Some(replica) = line.replica {
-                lanes[replica] = line.activity;
+                states[replica] = line.state;
             }
             let event = html! { span class=(tone_class(line.tone)) { (line.text) } };
-            (place >= skipped).then(|| {
+            (position >= skipped).then(|| {
                 html! {
                     tr .minor[line.tone == Tone::Detail] {
                         th scope="row" { (line.time()) }
                         td { @if line.replica.is_none() { (event) } }
-                        @for (replica, &activity) in lanes.iter().enumerate() {
-                            td class=(activity_class(activity)) {
+                        @for (replica, &state) in states.iter().enumerate() {
+                            td class=(state_class(state)) {
                                 @if line.replica == Some(replica) { (event) }
                             }
                         }
@@ -65,7 +65,7 @@ impl Page<'_> {
                         thead { tr {
                             th { "Time" }
                             th { "Broker" }
-                            @for replica in 0..story.replicas { th { "Replica " (replica) } }
+                            @for replica in 0..timeline.replicas { th { "Replica " (replica) } }
                         } }
                         tbody { @for row in rows { (row) } }
                     }
@@ -86,10 +86,10 @@ fn tone_class(tone: Tone) -> &'static str {
     }
 }
 
-fn activity_class(activity: Activity) -> &'static str {
-    match activity {
-        Activity::Down => "down",
-        Activity::Idle => "up",
-        Activity::Busy => "busy",
+fn state_class(state: ReplicaState) -> &'static str {
+    match state {
+        ReplicaState::Down => "down",
+        ReplicaState::Idle => "up",
+        ReplicaState::Busy => "busy",
     }
 }

@@ -7,20 +7,18 @@ use leveret::config::{Breaker, Partition, Queue};
 use leveret::prelude::*;
 use leveret_sim::Sim;
 
+use crate::harness::*;
+
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Message 0 always fails, and all do during the first two seconds.
-async fn after_an_outage(id: u8, cx: &Context) -> Outcome {
+async fn after_an_outage(id: u8, cx: Context) -> Result<(), String> {
     let is_down = cx.now().since(Time::ZERO) < Duration::from_secs(2);
-    if id == 0 || is_down { Outcome::retry() } else { Outcome::ack() }
+    if id == 0 || is_down { Err("the database is down".into()) } else { Ok(()) }
 }
 
 fn guarded(replicas: usize, queue: Queue) -> Sim {
-    let (mut sim, config) = (Sim::new(), Config::new().queue(queue.breaker(Breaker::new())));
-    sim.replicas(replicas, move || {
-        Service::new(config.clone()).subscribe(Subscriber::new("q", after_an_outage))
-    });
-    sim
+    with_handler(replicas, queue.breaker(Breaker::new()), after_an_outage)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One service and its broker, behind calls that block until something is so.
+//! Runs one service on one broker, with calls that block until a condition holds.
 
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
@@ -8,12 +8,14 @@ use std::time::Duration;
 use leveret::config::{Queue, Retry};
 use leveret::runtime::{Runtime, Smol};
 use leveret::snapshot::QueueSnapshot;
-use leveret::{Config, Error, Handle, Message, Properties, Report, Service, Table, Value};
+use leveret::{
+    Config, Context, Error, Handle, Message, Properties, Report, Service, State, Table, Value,
+};
 use leveret_sim::{Embedded, Sim};
 
 pub(crate) type Ended = Result<Report, Error>;
 
-pub(crate) trait World {
+pub(crate) trait Harness {
     /// Runs the service, and waits until it is ready.
     fn start(&mut self, service: Service);
     fn handle(&self) -> &Handle;
@@ -21,15 +23,17 @@ pub(crate) trait World {
     fn send(&mut self, message: Message);
     fn messages(&self, queue: &str) -> Vec<Message>;
     fn cut(&mut self);
-    /// Lets a moment pass.
+    /// Lets two milliseconds pass.
     fn tick(&mut self);
     fn ended(&mut self) -> Option<Ended>;
 }
 
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const TRACEPARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 const TICK: Duration = Duration::from_millis(2);
 const PATIENCE_TICKS: u32 = 30_000;
 
-impl dyn World + '_ {
+impl dyn Harness + '_ {
     #[track_caller]
     pub(crate) fn until(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
         for _ in 0..PATIENCE_TICKS {
@@ -52,21 +56,21 @@ impl dyn World + '_ {
 
     #[track_caller]
     pub(crate) fn until_closed(&mut self, deliveries: u64) -> QueueSnapshot {
-        self.until("the deliveries close", |world| world.q().counters.closed() >= deliveries);
+        self.until("the deliveries close", |harness| harness.q().counters.closed() >= deliveries);
         self.q()
     }
 
     #[track_caller]
-    pub(crate) fn until_holds(&mut self, queue: &str, count: usize) -> Vec<Message> {
-        self.until("the queue fill", |world| world.messages(queue).len() == count);
+    pub(crate) fn until_queue_has(&mut self, queue: &str, count: usize) -> Vec<Message> {
+        self.until("the queue fill", |harness| harness.messages(queue).len() == count);
         self.messages(queue)
     }
 
     #[track_caller]
     pub(crate) fn until_ended(&mut self) -> Ended {
         let mut ended = None;
-        self.until("the service end", |world| {
-            ended = world.ended();
+        self.until("the service end", |harness| {
+            ended = harness.ended();
             ended.is_some()
         });
         ended.expect("it has ended")
@@ -105,37 +109,45 @@ pub(crate) fn config(queue: Queue) -> Config {
     Config::new().reconnect_backoff(millis(2)).max_reconnect_backoff(millis(10)).queue(queue)
 }
 
-/// What handlers have seen, in order.
-pub(crate) struct Notes<T>(Arc<Mutex<Vec<T>>>);
+/// A shared list in which handlers record what they have seen.
+pub(crate) struct Recorded<T>(Arc<Mutex<Vec<T>>>);
 
-impl<T: Clone> Notes<T> {
+impl<T: Clone> Recorded<T> {
     pub(crate) fn new() -> Self {
         Self(Arc::default())
     }
 
-    pub(crate) fn add(&self, note: T) {
-        self.0.lock().unwrap().push(note);
+    pub(crate) fn add(&self, entry: T) {
+        self.0.lock().unwrap().push(entry);
     }
 
     pub(crate) fn all(&self) -> Vec<T> {
         self.0.lock().unwrap().clone()
     }
 
-    /// Adds the note when it is dropped.
-    pub(crate) fn on_drop(&self, note: T) -> impl Drop + use<T> {
-        struct Guard<T: Clone>(Notes<T>, T);
+    /// Returns a guard that adds `entry` when it is dropped.
+    pub(crate) fn on_drop(&self, entry: T) -> impl Drop + use<T> {
+        struct Guard<T: Clone>(Recorded<T>, T);
         impl<T: Clone> Drop for Guard<T> {
             fn drop(&mut self) {
                 self.0.add(self.1.clone());
             }
         }
-        Guard(self.clone(), note)
+        Guard(self.clone(), entry)
     }
 }
 
-impl<T> Clone for Notes<T> {
+impl<T> Clone for Recorded<T> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
+    }
+}
+
+/// A handler that runs until the test adds an entry to its gate.
+#[leveret::subscriber("q")]
+pub(crate) async fn gated(_: u8, gate: State<Recorded<()>>, cx: &Context) {
+    while gate.all().is_empty() {
+        cx.sleep(millis(1)).await;
     }
 }
 
@@ -173,7 +185,7 @@ pub(crate) fn embedded() -> Embedded {
     Embedded::new(runtime)
 }
 
-impl World for Threaded {
+impl Harness for Threaded {
     fn start(&mut self, service: Service) {
         self.handle = service.handle();
         let (serve, broker) = (self.serve, self.broker.clone());
@@ -223,11 +235,11 @@ impl Drop for Threaded {
 /// One thread and a virtual clock.
 #[derive(Default)]
 pub(crate) struct Simulated {
-    sim: Sim,
+    pub(crate) sim: Sim,
     handle: Handle,
 }
 
-impl World for Simulated {
+impl Harness for Simulated {
     fn start(&mut self, service: Service) {
         self.handle = service.handle();
         let service = Cell::new(Some(service));

@@ -1,4 +1,4 @@
-//! Tying faults and controls to moments, and doing what falls due.
+//! Schedules faults, controls and restarts, and carries them out when they are due.
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
@@ -8,35 +8,36 @@ use leveret::Handle;
 use leveret_core::machine::Phase;
 
 use super::Sim;
-use crate::broker::{ClientStep, Record};
+use crate::broker::{ClientOp, Record};
 use crate::fault::{Fault, Moment, When};
 use crate::journal::{Event, ProcessId};
 
 #[derive(Clone)]
 pub(super) struct Trigger {
     when: When,
-    pub(super) deed: Deed,
+    pub(super) intervention: Intervention,
     seen: u32,
 }
 
 #[derive(Clone)]
-pub(super) enum Deed {
+pub(super) enum Intervention {
     Scripted(Fault),
-    /// With its place on the tape.
-    Drawn(Fault, usize),
+    /// A fault that a seed drew, with its index in the choice log.
+    Seeded(Fault, usize),
     Control(Rc<dyn Fn(&Handle)>),
 }
 
 /// Something that the simulator has to do at a set time.
-pub(super) enum Errand {
-    /// With the replica to strike, or all.
-    Strike(Deed, Option<usize>),
-    Lift(Fault),
-    /// Start this process's replica again, unless something else has.
-    Relaunch(ProcessId),
-    /// End what a finished task has left.
-    Reap(ProcessId),
-    Produce,
+pub(super) enum TimedAction {
+    /// The second field names one replica, or is `None` for all of them.
+    Intervene(Intervention, Option<usize>),
+    EndFault(Fault),
+    /// Starts this process's replica again, unless it has a newer process already.
+    Restart(ProcessId),
+    /// Closes the sockets and drops the tasks that a finished `Sim::spawn` process has left.
+    DestroyProcess(ProcessId),
+    /// Lets the producer publish its next message.
+    PublishNext,
 }
 
 impl Sim {
@@ -56,58 +57,60 @@ impl Sim {
     /// assert_eq!(sim.values::<u32>("q"), [3, 4, 5]);
     /// ```
     pub fn control(&mut self, when: When, act: impl Fn(&Handle) + 'static) {
-        self.arm(when, Deed::Control(Rc::new(act)));
+        self.add_trigger(when, Intervention::Control(Rc::new(act)));
         self.catch_up();
     }
 
-    /// The one that is named or else all, of those that run.
+    /// The running replicas that an intervention applies to: the named one, or else all.
     pub(super) fn targets(&self, named: Option<usize>) -> Vec<usize> {
         let is_meant = |&id: &usize| named.is_none_or(|named| named == id) && self.is_running(id);
         (0..self.replicas.len()).filter(is_meant).collect()
     }
 
-    pub(super) fn arm(&mut self, when: When, deed: Deed) {
+    pub(super) fn add_trigger(&mut self, when: When, intervention: Intervention) {
         match when.moment {
-            Some(_) => self.triggers.push(Trigger { when, deed, seen: 0 }),
-            None => self.plan(when.delay, Errand::Strike(deed, when.replica)),
+            Some(_) => self.triggers.push(Trigger { when, intervention, seen: 0 }),
+            None => self.schedule(when.delay, TimedAction::Intervene(intervention, when.replica)),
         }
         self.set_preempting();
     }
 
-    /// A worker goes from one job to the next within a step, unless a fault may come between.
+    /// A worker normally goes from one job to the next within one poll. This makes it yield in
+    /// between if the schedule asks for that, or if a trigger waits for a handler's start or end.
     pub(super) fn set_preempting(&self) {
         let on_handler = |trigger: &Trigger| {
             matches!(trigger.when.moment, Some(Moment::HandlerStart | Moment::HandlerEnd))
         };
-        let preempting = self.weather.preempts || self.triggers.iter().any(on_handler);
-        self.stage.preempting.store(preempting, Ordering::Relaxed);
+        let preempting = self.scheduling.preempts || self.triggers.iter().any(on_handler);
+        self.shared.preempting.store(preempting, Ordering::Relaxed);
     }
 
-    pub(super) fn plan(&mut self, delay: Duration, errand: Errand) {
+    pub(super) fn schedule(&mut self, delay: Duration, action: TimedAction) {
         let due = self.now + delay;
-        self.agenda.insert(self.agenda.partition_point(|&(other, _)| other <= due), (due, errand));
+        self.scheduled
+            .insert(self.scheduled.partition_point(|&(other, _)| other <= due), (due, action));
     }
 
-    /// Plans whatever `event` sets off.
+    /// Schedules the restarts and triggers that `event` causes.
     #[inline(always)]
     pub(super) fn react(&mut self, event: &Event) {
         let facts = &self.facts;
         let (moment, process) = match *event {
             Event::Exited { process, .. } => {
-                self.producer.stir();
+                self.producer.wake();
                 let replica = &self.replicas[facts.processes[process].replica];
                 if replica.redeploying {
-                    self.plan(Duration::ZERO, Errand::Relaunch(process));
+                    self.schedule(Duration::ZERO, TimedAction::Restart(process));
                 } else if replica.is_task() {
-                    self.plan(Duration::ZERO, Errand::Reap(process));
+                    self.schedule(Duration::ZERO, TimedAction::DestroyProcess(process));
                 }
                 return;
             }
             Event::Observed { process, ref status, .. } if status.phase == Phase::Consuming => {
                 let replica = &mut self.replicas[facts.processes[process].replica];
-                if !replica.has_been_ready && self.lives[process].is_ready() {
+                if !replica.has_been_ready && self.processes[process].is_ready() {
                     replica.has_been_ready = true;
-                    self.producer.stir();
+                    self.producer.wake();
                 }
                 return;
             }
@@ -128,22 +131,22 @@ impl Sim {
                 };
                 (Moment::Confirm, facts.process_of(channel))
             }
-            Event::Broker(Record::Client { channel, step }) => match step {
-                ClientStep::SawDelivery { .. } => (Moment::Delivery, facts.process_of(channel)),
-                ClientStep::Published(_) => (Moment::Publish, facts.process_of(channel)),
-                ClientStep::Settled(_) => (Moment::Settlement, facts.process_of(channel)),
+            Event::Broker(Record::Client { channel, op }) => match op {
+                ClientOp::SawDelivery { .. } => (Moment::Delivery, facts.process_of(channel)),
+                ClientOp::Published(_) => (Moment::Publish, facts.process_of(channel)),
+                ClientOp::Settled(_) => (Moment::Settlement, facts.process_of(channel)),
                 _ => return,
             },
             _ => return,
         };
         let is_awaited = self.triggers.iter().any(|trigger| trigger.when.moment == Some(moment));
         if is_awaited && facts.processes[process].alive {
-            self.count(moment, facts.processes[process].replica);
+            self.count_moment(moment, facts.processes[process].replica);
         }
     }
 
     #[inline(never)]
-    fn count(&mut self, moment: Moment, replica: usize) {
+    fn count_moment(&mut self, moment: Moment, replica: usize) {
         let facts = &self.facts;
         let concerns = |number| facts.touched.iter().any(|&id| facts.number(id) == Some(number));
         let mut due = Vec::new();
@@ -162,39 +165,44 @@ impl Sim {
             when.nth != Some(trigger.seen)
         });
         for trigger in due {
-            self.plan(trigger.when.delay, Errand::Strike(trigger.deed, Some(replica)));
+            self.schedule(
+                trigger.when.delay,
+                TimedAction::Intervene(trigger.intervention, Some(replica)),
+            );
         }
     }
 
     #[inline]
-    pub(super) fn run_due_errand(&mut self) -> bool {
-        let is_due = self.agenda.front().is_some_and(|&(due, _)| due <= self.now);
-        if is_due && let Some((_, errand)) = self.agenda.pop_front() {
-            self.run_errand(errand);
+    pub(super) fn run_due_action(&mut self) -> bool {
+        let is_due = self.scheduled.front().is_some_and(|&(due, _)| due <= self.now);
+        if is_due && let Some((_, action)) = self.scheduled.pop_front() {
+            self.run_action(action);
         }
         is_due
     }
 
-    fn run_errand(&mut self, errand: Errand) {
-        match errand {
-            Errand::Strike(Deed::Scripted(fault), target) => self.strike(fault, None, target),
-            Errand::Strike(Deed::Drawn(fault, place), target) => {
-                self.strike(fault, Some(place), target)
+    fn run_action(&mut self, action: TimedAction) {
+        match action {
+            TimedAction::Intervene(Intervention::Scripted(fault), target) => {
+                self.apply_fault(fault, None, target)
             }
-            Errand::Strike(Deed::Control(act), target) => {
+            TimedAction::Intervene(Intervention::Seeded(fault, position), target) => {
+                self.apply_fault(fault, Some(position), target)
+            }
+            TimedAction::Intervene(Intervention::Control(act), target) => {
                 self.targets(target).into_iter().for_each(|replica| act(&self.handle(replica)));
             }
-            Errand::Reap(process) => self.reap(process),
-            Errand::Lift(fault) => self.lift(fault),
-            Errand::Relaunch(process) => {
+            TimedAction::DestroyProcess(process) => self.destroy_process(process),
+            TimedAction::EndFault(fault) => self.end_fault(fault),
+            TimedAction::Restart(process) => {
                 let replica = self.facts.processes[process].replica;
                 if self.process(replica) == process {
                     self.launch(replica);
                 }
             }
-            Errand::Produce => {
-                self.producer.resting = false;
-                self.producer.stir();
+            TimedAction::PublishNext => {
+                self.producer.waits_for_gap = false;
+                self.producer.wake();
             }
         }
     }

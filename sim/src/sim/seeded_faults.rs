@@ -1,24 +1,24 @@
-//! A run with seeded faults: each seed turns on its own few, and sets its own weather.
+//! A run with seeded faults. Each seed picks its own few kinds of fault, task schedule and delays.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use super::Sim;
-use super::agenda::Deed;
+use super::actions::Intervention;
 use crate::broker::Delays;
-use crate::choice::{Lane, Strike};
+use crate::choice::{ChoiceKind, SeededFault};
 use crate::{Fault, draw, lock};
 
 /// Faults stop after this long, even if work is left.
-const LONGEST_STORM: Duration = Duration::from_secs(600);
+const LONGEST_FAULT_PHASE: Duration = Duration::from_secs(600);
 
 /// How tasks are scheduled.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Weather {
+pub(super) struct Scheduling {
     /// Any runnable task may be next, and not only the one that has waited longest.
     pub(super) shuffles: bool,
     pub(super) preempts: bool,
-    /// Time passes after one step in this many, or never with 0.
+    /// Time passes after one poll in this many. With 0 it never does.
     pub(super) lag_odds: u32,
 }
 
@@ -31,23 +31,22 @@ impl Sim {
         self.rounds += 1;
         let (round, replicas) = (self.rounds, self.replicas.len());
         let messages = self.unfinished_messages();
-        let strikes = self
-            .stage
-            .choices
-            .strikes(round, |source| draw::strikes(source, round, &messages, replicas));
-        self.set_weather(true);
-        for (place, Strike { when, fault, .. }) in strikes {
+        let faults = self.shared.choices.faults_of_round(round, |source| {
+            draw::seeded_faults(source, round, &messages, replicas)
+        });
+        self.set_conditions(true);
+        for (position, SeededFault { when, fault, .. }) in faults {
             if (self.allowed)(&fault) {
-                self.arm(when, Deed::Drawn(fault, place));
+                self.add_trigger(when, Intervention::Seeded(fault, position));
             }
         }
-        let end = self.now + LONGEST_STORM;
+        let end = self.now + LONGEST_FAULT_PHASE;
         self.run_within_budget("the work to be finished", |sim, idle| {
             idle && (sim.is_drained() || sim.next_deadline().is_none_or(|due| due > end))
         });
 
-        self.set_weather(false);
-        self.end_faults(|deed| matches!(deed, Deed::Drawn(..)));
+        self.set_conditions(false);
+        self.end_faults(|intervention| matches!(intervention, Intervention::Seeded(..)));
         self.run();
     }
 
@@ -62,32 +61,34 @@ impl Sim {
         self.allowed = Box::new(allowed);
     }
 
-    /// The numbers from the first message that no handler has seen.
+    /// The numbers of the messages that come after the last one delivered so far.
     fn unfinished_messages(&self) -> Range<usize> {
         let seen = (0..self.facts.deliveries.len()).filter_map(|id| self.facts.number(id)).max();
         seen.unwrap_or(0) + 1..self.producer.digests.len() + 1
     }
 
-    fn set_weather(&mut self, rough: bool) {
-        let choices = self.stage.choices.clone();
-        choices.set_rough(rough);
-        let pick = |options: &[u32]| if rough { choices.pick(Lane::Weather, options) } else { 0 };
-        self.weather = Weather {
+    fn set_conditions(&mut self, faults_on: bool) {
+        let choices = self.shared.choices.clone();
+        choices.set_faults_on(faults_on);
+        let pick = |options: &[u32]| {
+            if faults_on { choices.pick(ChoiceKind::Conditions, options) } else { 0 }
+        };
+        self.scheduling = Scheduling {
             shuffles: pick(&[0, 1, 1, 1]) == 1,
             preempts: pick(&[0, 1]) == 1,
             lag_odds: pick(&[0, 0, 64, 8]),
         };
         self.producer.gap = Duration::from_millis(pick(&[0, 0, 0, 1, 20, 700]).into());
         let fake_odds = pick(&[0, 50, 10, 3]);
-        lock(&self.stage.chaos).odds = rough.then_some(fake_odds);
+        lock(&self.shared.chaos).odds = faults_on.then_some(fake_odds);
         let [network, disk] = [(); 2].map(|()| Delays {
             base: Duration::ZERO,
             slow_one_in: pick(&[0, 0, 50, 5]),
             longest: Duration::from_millis(pick(&[20, 1500]).into()),
         });
-        self.world(|world| {
-            world.delays = Delays { base: world.delays.base, ..network };
-            world.broker.settings_mut().confirm_delays = disk;
+        self.with_net(|net| {
+            net.delays = Delays { base: net.delays.base, ..network };
+            net.broker.settings_mut().confirm_delays = disk;
         });
         self.set_preempting();
     }

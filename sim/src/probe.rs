@@ -1,4 +1,4 @@
-//! The probe and the transport through which one process writes to the journal.
+//! Each process's probe and transport, which write what the process does to the journal.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -8,37 +8,37 @@ use leveret_core::machine::{Cause, Control, Plan, Publication, Role, SlotId, Sta
 use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Transport};
 
 use crate::broker::ReplicaId;
-use crate::journal::{Event, JobId, Member, ProcessId, Results, Stage};
+use crate::journal::{Event, JobId, Member, ProcessId, Results, SimShared};
 use crate::{lock, panics};
 
-pub(crate) struct Watcher {
-    stage: Arc<Stage>,
+pub(crate) struct ProcessProbe {
+    shared: Arc<SimShared>,
     process: ProcessId,
-    /// By queue, so that only changes are written.
+    /// The latest status of each queue, so that only changes are written.
     statuses: Mutex<Vec<Option<Status>>>,
 }
 
-impl Watcher {
-    pub(crate) fn new(stage: &Arc<Stage>, process: ProcessId) -> Self {
-        Self { stage: Arc::clone(stage), process, statuses: Mutex::default() }
+impl ProcessProbe {
+    pub(crate) fn new(shared: &Arc<SimShared>, process: ProcessId) -> Self {
+        Self { shared: Arc::clone(shared), process, statuses: Mutex::default() }
     }
 }
 
-impl Transport for Watcher {
+impl Transport for ProcessProbe {
     fn connect(&self, options: ConnectOptions) -> BoxFuture<Result<Arc<dyn Connection>, Fault>> {
         let publishing = options.name.ends_with("publishing");
-        let connecting = self.stage.net.transport(ReplicaId(self.process)).connect(options);
+        let connecting = self.shared.net.transport(ReplicaId(self.process)).connect(options);
         let role = if publishing { Role::Publisher } else { Role::Consumer };
-        self.stage.write(Event::DialledAs(role));
+        self.shared.write(Event::DialledAs(role));
         connecting
     }
 }
 
-impl Probe for Watcher {
+impl Probe for ProcessProbe {
     fn subscribed(&self, queue: &str, plan: &Plan) {
         lock(&self.statuses).push(None);
         let (process, plan) = (self.process, Box::new(plan.clone()));
-        self.stage.write(Event::Subscribed { process, queue: queue.into(), plan });
+        self.shared.write(Event::Subscribed { process, queue: queue.into(), plan });
     }
 
     fn job_started(&self, queue: usize, members: &[Started<'_>]) -> Box<dyn Watch> {
@@ -53,25 +53,26 @@ impl Probe for Watcher {
         };
         let members: Arc<[_]> = members.iter().map(member).collect();
         let results = members.iter().map(|_| (Verdict::Interrupted, None)).collect();
-        let (stage, worker) = (Arc::clone(&self.stage), self.stage.clock.current_task());
-        lock(&stage.chaos).begin_job(worker, Arc::clone(&members));
-        stage.write(Event::JobStarted { process: self.process, queue, worker, members });
-        let job = stage.jobs_started.fetch_add(1, Ordering::Relaxed);
-        Box::new(JobWatch { stage, job, results })
+        let (shared, worker) = (Arc::clone(&self.shared), self.shared.clock.current_task());
+        lock(&shared.chaos).begin_job(worker, Arc::clone(&members));
+        shared.write(Event::JobStarted { process: self.process, queue, worker, members });
+        let job = shared.jobs_started.fetch_add(1, Ordering::Relaxed);
+        Box::new(JobWatch { shared, job, results })
     }
 
     fn preempts(&self) -> bool {
-        self.stage.preempting.load(Ordering::Relaxed)
+        self.shared.preempting.load(Ordering::Relaxed)
     }
 
     fn publishing(&self, queue: usize, slot: SlotId, publication: Publication) {
-        // The next status is written in any case, and so ends what is published for the delivery.
+        // A status marks the end of this delivery's publishes, so the next one must be written even
+        // if it has not changed.
         lock(&self.statuses)[queue] = None;
-        self.stage.write(Event::Publishing { process: self.process, queue, slot, publication });
+        self.shared.write(Event::Publishing { process: self.process, queue, slot, publication });
     }
 
     fn controlled(&self, queue: usize, control: Control) {
-        self.stage.write(Event::Controlled { process: self.process, queue, control });
+        self.shared.write(Event::Controlled { process: self.process, queue, control });
     }
 
     fn observed(&self, queue: usize, status: &Status) {
@@ -79,15 +80,15 @@ impl Probe for Watcher {
         if latest.as_ref() != Some(status) {
             *latest = Some(*status);
             let (process, status) = (self.process, Box::new(*status));
-            self.stage.write(Event::Observed { process, queue, status });
+            self.shared.write(Event::Observed { process, queue, status });
         }
     }
 }
 
 struct JobWatch {
-    stage: Arc<Stage>,
+    shared: Arc<SimShared>,
     job: JobId,
-    /// `Interrupted` until it returns.
+    /// Each member counts as `Interrupted` until its handler returns.
     results: Results,
 }
 
@@ -107,6 +108,6 @@ impl Drop for JobWatch {
                     (Verdict::Retry { cause: Cause::Panic, after: None }, Some(message.clone()));
             }
         }
-        self.stage.write(Event::JobEnded { job: self.job, results });
+        self.shared.write(Event::JobEnded { job: self.job, results });
     }
 }

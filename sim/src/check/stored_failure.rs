@@ -1,4 +1,4 @@
-//! What a trace keeps of its failure, so that it can be shown without the code that made it.
+//! The failure that a trace stores, so that it can be shown without the code that made it.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Trace;
 use super::failure::TIMELINE_LINES;
-use crate::story::{Line, Story, Tone, html, tame};
+use crate::timeline::{Line, Timeline, Tone, escape, html};
 
 const MOST_LINES: usize = 5_000;
 /// Of the lines' text and message numbers together.
@@ -17,30 +17,30 @@ const MOST_REPLICAS: usize = u16::MAX as usize;
 
 /// Its fields and their order are part of the trace format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Account {
+pub(super) struct StoredFailure {
     pub(super) heading: String,
     problem: String,
-    story: Story,
+    timeline: Timeline,
 }
 
-impl Account {
-    /// A long story keeps its end.
-    pub(super) fn new(heading: String, problem: &str, mut story: Story) -> Self {
+impl StoredFailure {
+    /// A timeline that is too long keeps only its last lines.
+    pub(super) fn new(heading: String, problem: &str, mut timeline: Timeline) -> Self {
         let mut bytes = 0;
         let fits = |line: &&Line| {
             bytes += line.text.len() + size_of_val(&*line.messages);
             bytes <= MOST_LINE_BYTES
         };
-        let kept = story.lines.iter().rev().take(MOST_LINES).take_while(fits).count();
-        story.left_out = story.lines.drain(..story.lines.len() - kept).len();
-        // The journal is not kept.
-        story.lines.iter_mut().for_each(|line| line.entry = 0);
+        let kept = timeline.lines.iter().rev().take(MOST_LINES).take_while(fits).count();
+        timeline.left_out = timeline.lines.drain(..timeline.lines.len() - kept).len();
+        // A trace has no journal, so these indexes into it mean nothing there.
+        timeline.lines.iter_mut().for_each(|line| line.entry = 0);
         let problem: Vec<_> = problem.lines().take(MOST_PROBLEM_LINES).collect();
-        Self { heading, problem: problem.join("\n"), story }
+        Self { heading, problem: problem.join("\n"), timeline }
     }
 
     pub(super) fn could_be_written(&self) -> bool {
-        let Story { lines, replicas, .. } = &self.story;
+        let Timeline { lines, replicas, .. } = &self.timeline;
         lines.len() <= MOST_LINES
             && *replicas <= MOST_REPLICAS
             && lines.iter().all(|line| line.replica.is_none_or(|replica| replica < *replicas))
@@ -72,12 +72,12 @@ impl Trace {
 
     /// Which seed failed, and how far it was shrunk.
     pub fn heading(&self) -> String {
-        escaped_lines(&self.account.heading)
+        escaped_lines(&self.stored.heading)
     }
 
     /// The assertion or the invariant that failed, in at most 100 lines.
     pub fn problem(&self) -> String {
-        escaped_lines(&self.account.problem)
+        escaped_lines(&self.stored.problem)
     }
 
     /// Every event that it keeps: the last 5,000, or as many as have 1 MiB of text.
@@ -89,33 +89,34 @@ impl Trace {
             text,
             messages,
         };
-        self.story().lines.into_iter().map(public).collect()
+        self.timeline().lines.into_iter().map(public).collect()
     }
 
     /// How many events came before the first of [`lines`](Self::lines).
     pub fn lines_left_out(&self) -> usize {
-        self.account.story.left_out
+        self.stored.timeline.left_out
     }
 
-    /// A page with a lane for the broker and one for each replica. It has no script and loads
+    /// A page with a column for the broker and one for each replica. It has no script and loads
     /// nothing.
     pub fn to_html(&self) -> String {
         let (title, heading, problem) = (&self.name(), &self.heading(), &self.problem());
-        html::Page { title, heading, problem, command: None }.render(&self.story())
+        html::Page { title, heading, problem, command: None }.render(&self.timeline())
     }
 
-    fn story(&self) -> Story {
-        let mut story = self.account.story.clone();
-        story.lines.iter_mut().for_each(|line| line.text = escaped(&line.text));
-        story
+    fn timeline(&self) -> Timeline {
+        let mut timeline = self.stored.timeline.clone();
+        timeline.lines.iter_mut().for_each(|line| line.text = escaped(&line.text));
+        timeline
     }
 }
 
 /// The failure as its test printed it. With `{:#}` the timeline has every event.
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let story = self.story();
-        let timeline = if f.alternate() { story.whole() } else { story.brief(TIMELINE_LINES) };
+        let timeline = self.timeline();
+        let timeline =
+            if f.alternate() { timeline.whole() } else { timeline.brief(TIMELINE_LINES) };
         let parts = [&self.heading(), timeline.trim_end(), &self.problem()];
         let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         f.write_str(&parts.join("\n\n"))
@@ -123,7 +124,7 @@ impl fmt::Display for Trace {
 }
 
 fn escaped(text: &str) -> String {
-    tame(text, usize::MAX)
+    escape(text, usize::MAX)
 }
 
 fn escaped_lines(text: &str) -> String {

@@ -28,7 +28,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Some(subscription) = facts.subscription_on(channel) else { return Ok(()) };
     for id in facts.covered(channel, frame) {
         let delivery = &facts.deliveries[id];
-        if facts.earned_ack(id, &subscription.plan).is_some() {
+        if facts.ack_basis(id, &subscription.plan).is_some() {
             match delivery.copy {
                 Some(copy) => check_copy(facts, subscription, id, &facts.publications[copy])?,
                 None => check_arrival(facts, subscription, id)?,
@@ -60,7 +60,8 @@ fn check_sent(facts: &Facts, id: DeliveryId, verdict: Verdict) -> Result<(), Str
     Ok(())
 }
 
-/// A reply is judged as the broker reads it, since an unconfirmed one may come after its ack.
+/// Checks a reply's address when the broker reads it, because a reply that is sent without a
+/// confirm may arrive after the request's ack.
 fn check_address(facts: &Facts, sent: PublicationId, reply: &Message) -> Result<(), String> {
     let Some(&Publication { delivery: Some(id), reply_to: Some(address), .. }) =
         facts.publication(sent)
@@ -76,7 +77,7 @@ fn check_address(facts: &Facts, sent: PublicationId, reply: &Message) -> Result<
         facts.name(id),
         reply.routing_key
     );
-    // A handler may set another id, and no probe sees whether it did. It cannot take one away.
+    // A handler may replace the correlation id, which no probe sees, but it cannot remove it.
     ensure!(
         request.correlation_id.is_none() || reply.properties.correlation_id.is_some(),
         "the reply to {} has no correlation id",
@@ -85,8 +86,8 @@ fn check_address(facts: &Facts, sent: PublicationId, reply: &Message) -> Result<
     Ok(())
 }
 
-/// A reply or an emitted message is in a queue, unless the requester has gone or its sender takes
-/// that risk.
+/// Checks that each reply and emitted message is in a queue. The exceptions are a reply whose
+/// requester has gone, and a publish that is not mandatory or not confirmed.
 fn check_arrival(facts: &Facts, subscription: &Subscription, id: DeliveryId) -> Result<(), String> {
     let is_emit = matches!(facts.deliveries[id].verdict, Some(Verdict::Emit { .. }));
     if !is_emit && !subscription.plan.confirm_replies {
@@ -105,7 +106,8 @@ fn check_arrival(facts: &Facts, subscription: &Subscription, id: DeliveryId) -> 
     Ok(())
 }
 
-/// The confirm is the transport's word. The ledger says what the broker really has.
+/// Checks the copy against the broker's ledger, because a confirm shows only what the transport
+/// says.
 fn check_copy(
     facts: &Facts,
     subscription: &Subscription,
