@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| leveret_lapin::trial::fuzz(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| leveret_lapin::testing::fuzz(bytes));

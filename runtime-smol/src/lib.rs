@@ -21,20 +21,21 @@ use std::sync::Arc;
 use std::time::{Instant, UNIX_EPOCH};
 use std::{io, thread};
 
-use leveret_core::Time;
-use leveret_core::port::{BoxFuture, Runtime};
+use async_executor::Executor;
+use async_io::Timer;
 // `smol::block_on` would have every thread contend for the reactor, and be woken through it. With
 // plain parking, async-io's own thread polls it, and a quiet stream costs a quarter less CPU.
-pub use smol::future::block_on;
-use smol::{Executor, Timer, channel};
+pub use futures_lite::future::block_on;
+use leveret_core::Time;
+use leveret_core::port::{BoxFuture, Runtime};
 
 /// Runs handlers on a smol executor.
 #[derive(Debug)]
 pub struct Smol {
     executor: Arc<Executor<'static>>,
     started: Instant,
-    /// Dropping it tells our own threads to end.
-    _keep_threads: Option<channel::Sender<Infallible>>,
+    /// Dropping this sender ends the threads that `new` started.
+    _keep_threads: Option<async_channel::Sender<Infallible>>,
 }
 
 impl Smol {
@@ -47,7 +48,7 @@ impl Smol {
     /// If the system refuses a thread.
     pub fn new() -> io::Result<Self> {
         let executor = Arc::new(Executor::new());
-        let (keep_threads, dropped) = channel::bounded(1);
+        let (keep_threads, dropped) = async_channel::bounded(1);
         for index in 0..thread::available_parallelism().map_or(1, NonZero::get) {
             let (executor, dropped) = (executor.clone(), dropped.clone());
             thread::Builder::new()

@@ -57,7 +57,7 @@ fn a_drop_waits_for_no_blocked_thread_and_each_ends_once_it_is_free() {
 
 #[test]
 fn a_task_runs_on_the_executor_that_the_program_gave() {
-    let executor = Arc::new(smol::Executor::new());
+    let executor = Arc::new(async_executor::Executor::new());
     let (ran, runs) = mpsc::channel();
     Smol::on(executor.clone()).spawn(Box::pin(async move { ran.send(()).unwrap() }));
 

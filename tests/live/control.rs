@@ -5,25 +5,25 @@ use leveret::prelude::*;
 use leveret::snapshot::Intake;
 use leveret_testkit::{Method, QueueState, eventually, eventually_eq};
 
+use crate::common::*;
 use crate::handlers::{Gate, Seen, wait_at_gate};
-use crate::scene::*;
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_new_prefetch_count_is_one_consumer_with_that_window() {
-    let (scene, gate) = (Scene::new(), Gate::new());
-    let service = scene.service(&[NO_RETRIES]).state(gate.clone());
-    let service = Running::start(service.subscribe(Subscriber::new(&scene.queue, wait_at_gate)));
+    let (fixture, gate) = (Fixture::shared(), Gate::new());
+    let service = fixture.service(&[NO_RETRIES]).state(gate.clone());
+    let service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, wait_at_gate)));
 
-    Handle::queue(&service, &scene.queue).unwrap().set_prefetch_count(40).unwrap();
-    eventually_eq("it subscribes again", 2, || scene.proxy.count(Method::CONSUME));
-    scene.send(1..=100);
+    Handle::queue(&service, &fixture.queue).unwrap().set_prefetch_count(40).unwrap();
+    eventually_eq("it subscribes again", 2, || fixture.proxy.count(Method::CONSUME));
+    fixture.send(1..=100);
 
     let full = QueueState { consumers: 1, ready: 60, unacked: 40 };
-    eventually_eq("the broker agrees", Some(full), || scene.broker.queue(&scene.queue));
+    eventually_eq("the broker agrees", Some(full), || fixture.broker.queue(&fixture.queue));
     gate.open();
     eventually_eq("all are handled", 100, || service.queue().counters.handled);
-    assert_eq!(scene.proxy.attempts(), 1);
+    assert_eq!(fixture.proxy.attempts(), 1);
 }
 
 #[test]
@@ -33,22 +33,22 @@ fn a_paused_single_active_consumer_hands_over_in_order_and_stays_paused_across_a
         seen.note(id);
         wait_at_gate(id, gate).await;
     }
-    let (scene, gate, seen) = (Scene::new(), Gate::new(), Seen::<u64>::new());
+    let (fixture, gate, seen) = (Fixture::shared(), Gate::new(), Seen::<u64>::new());
     let replica = || {
-        let service = scene.service(&[NO_RETRIES, "single_active_consumer = true"]);
+        let service = fixture.service(&[NO_RETRIES, "single_active_consumer = true"]);
         let service = service.state(gate.clone()).state(seen.clone());
-        Running::start(service.subscribe(Subscriber::new(&scene.queue, note)))
+        Running::start(service.subscribe(Subscriber::new(&fixture.queue, note)))
     };
     let (first, standby) = (replica(), replica());
-    scene.send(1..=20);
+    fixture.send(1..=20);
     eventually("the first runs", || seen.all() == [1]);
 
-    Handle::queue(&first, &scene.queue).unwrap().pause();
+    Handle::queue(&first, &fixture.queue).unwrap().pause();
     gate.open();
 
     eventually_eq("the standby takes the rest", 19, || standby.queue().counters.handled);
     assert_eq!(seen.all(), Vec::from_iter(1..=20));
-    scene.proxy.cut();
+    fixture.proxy.cut();
     eventually("the standby is back", || standby.queue().generation > 1 && standby.is_ready());
     assert_eq!((first.queue().generation, first.queue().intake), (1, Intake::Paused));
 }
@@ -59,8 +59,8 @@ fn a_breaker_that_probes_more_often_than_the_delivery_limit_dead_letters_nothing
     async fn needs_a_database(_: u64, is_up: State<Seen<()>>) -> Result<(), &'static str> {
         is_up.all().pop().ok_or("the database is down")
     }
-    let (scene, is_up) = (Scene::new(), Seen::<()>::new());
-    let service = scene.service(&[
+    let (fixture, is_up) = (Fixture::shared(), Seen::<()>::new());
+    let service = fixture.service(&[
         "type = 'quorum'",
         "delivery_limit = 2",
         "retry = { attempts = 100, delays = ['20ms'] }",
@@ -68,12 +68,15 @@ fn a_breaker_that_probes_more_often_than_the_delivery_limit_dead_letters_nothing
     ]);
     let service = service.state(is_up.clone());
     let service =
-        Running::start(service.subscribe(Subscriber::new(&scene.queue, needs_a_database)));
+        Running::start(service.subscribe(Subscriber::new(&fixture.queue, needs_a_database)));
 
-    scene.send(1..=50);
+    fixture.send(1..=50);
     eventually("it has probed 15 times", || service.queue().counters.retried > 16);
     is_up.note(());
 
     eventually_eq("all are handled", 50, || service.queue().counters.handled);
-    assert_eq!((service.queue().counters.breaker_trips, scene.client.depth(&scene.dlq)), (1, 0));
+    assert_eq!(
+        (service.queue().counters.breaker_trips, fixture.client.depth(&fixture.dlq)),
+        (1, 0)
+    );
 }

@@ -7,9 +7,9 @@ use leveret::prelude::*;
 use leveret::{Table, Value};
 use leveret_testkit::Client;
 
+use crate::common::Settled::{Ack, Reject};
+use crate::common::*;
 use crate::handlers::Seen;
-use crate::scene::Fate::{Ack, Reject};
-use crate::scene::*;
 
 const ONE_RETRY: &str = "retry.delays = ['1ms']";
 /// RabbitMQ's default, less room for the rest of a small header frame.
@@ -56,13 +56,13 @@ fn a_handler_sees_nested_headers_of_every_type_and_copies_keep_them() {
         seen.note(headers);
         Outcome::retry()
     }
-    let (scene, seen, (sent, expected)) = (Scene::new(), Seen::<Table>::new(), every_type());
-    let service = scene.service(&[ONE_RETRY]).state(seen.clone());
-    let _service = Running::start(service.subscribe(Subscriber::new(&scene.queue, fail)));
+    let (fixture, seen, (sent, expected)) = (Fixture::shared(), Seen::<Table>::new(), every_type());
+    let service = fixture.service(&[ONE_RETRY]).state(seen.clone());
+    let _service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, fail)));
 
-    scene.send_with(BasicProperties::default().with_headers(sent.clone()), 1);
+    fixture.send_with(BasicProperties::default().with_headers(sent.clone()), 1);
 
-    let [dead] = scene.take(&scene.dlq);
+    let [dead] = fixture.take(&fixture.dlq);
     assert_eq!(seen.all(), [expected.clone(), expected]);
     for (name, value) in &sent {
         assert_eq!(header(&dead, name.as_str()), Some(value), "{name}");
@@ -72,33 +72,33 @@ fn a_handler_sees_nested_headers_of_every_type_and_copies_keep_them() {
 #[test]
 #[ignore = "needs a broker"]
 fn cc_and_bcc_do_not_send_a_copy_to_another_queue() {
-    let scene = Scene::new();
-    let [cc, bcc] = ["cc", "bcc"].map(|stem| scene.broker.name(stem));
-    [&cc, &bcc].into_iter().for_each(|queue| scene.client.declare(queue));
-    let _drill = scene.drill(&[ONE_RETRY]);
+    let fixture = Fixture::shared();
+    let [cc, bcc] = ["cc", "bcc"].map(|stem| fixture.broker.name(stem));
+    [&cc, &bcc].into_iter().for_each(|queue| fixture.client.declare(queue));
+    let _drill = fixture.drill(&[ONE_RETRY]);
 
     let properties = headers([("CC", array([text(&cc)])), ("BCC", array([text(&bcc)]))]);
-    scene.send_with(properties, doing(1, "retry"));
+    fixture.send_with(properties, doing(1, "retry"));
 
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!([&cc, &bcc].map(|queue| scene.client.depth(queue)), [1, 1]);
-    assert_eq!((verdict(&dead), header(&dead, "CC")), (("retry", 2), None));
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!([&cc, &bcc].map(|queue| fixture.client.depth(queue)), [1, 1]);
+    assert_eq!((reason_and_tries(&dead), header(&dead, "CC")), (("retry", 2), None));
     assert_eq!(header(&dead, "x-leveret-original-cc"), Some(&array([text(&cc)])));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn an_expiration_neither_cuts_a_retry_delay_short_nor_expires_a_dead_letter() {
-    let scene = Scene::new();
-    let _drill = scene.drill(&["retry.delays = ['10m']"]);
+    let fixture = Fixture::shared();
+    let _drill = fixture.drill(&["retry.delays = ['10m']"]);
 
-    for deed in ["retry", "dead_letter"] {
+    for action in ["retry", "dead_letter"] {
         let properties = BasicProperties::default().with_expiration("30000".into());
-        scene.send_with(properties, doing(1, deed));
+        fixture.send_with(properties, doing(1, action));
     }
 
-    for queue in [&scene.bucket(FOREVER_MS), &scene.dlq] {
-        let [copy] = scene.take(queue);
+    for queue in [&fixture.bucket(FOREVER_MS), &fixture.dlq] {
+        let [copy] = fixture.take(queue);
         assert_eq!(copy.properties.expiration(), &None);
         assert_eq!(header_text(&copy, "x-leveret-original-expiration"), "30000");
     }
@@ -107,26 +107,26 @@ fn an_expiration_neither_cuts_a_retry_delay_short_nor_expires_a_dead_letter() {
 #[test]
 #[ignore = "needs a broker"]
 fn another_users_id_does_not_get_a_copy_refused() {
-    let scene = Scene::new();
-    let user = scene.broker.name("producer");
-    scene.broker.ctl(&["add_user", &user, "guest"]);
-    scene.broker.ctl(&["set_permissions", &user, ".*", ".*", ".*"]);
-    let producer = Client::connect(&scene.broker.url().replacen("guest", &user, 1));
-    let _drill = scene.drill(&[ONE_RETRY]);
+    let fixture = Fixture::shared();
+    let user = fixture.broker.name("producer");
+    fixture.broker.ctl(&["add_user", &user, "guest"]);
+    fixture.broker.ctl(&["set_permissions", &user, ".*", ".*", ".*"]);
+    let producer = Client::connect(&fixture.broker.url().replacen("guest", &user, 1));
+    let _drill = fixture.drill(&[ONE_RETRY]);
 
     let properties = BasicProperties::default().with_user_id(user.as_str().into());
-    producer.publish_with("", &scene.queue, properties, doing(1, "retry").to_string());
+    producer.publish_with("", &fixture.queue, properties, doing(1, "retry").to_string());
 
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!((verdict(&dead), dead.properties.user_id()), (("retry", 2), &None));
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!((reason_and_tries(&dead), dead.properties.user_id()), (("retry", 2), &None));
     assert_eq!(header_text(&dead, "x-leveret-original-user-id"), user);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn forged_headers_buy_no_extra_attempt_and_lose_no_message() {
-    let scene = Scene::new();
-    let drill = scene.drill(&[ONE_RETRY]);
+    let fixture = Fixture::shared();
+    let drill = fixture.drill(&[ONE_RETRY]);
     let death = |queue: &str| {
         let entry = [("queue", text(queue)), ("reason", text("expired")), ("count", 9_i64.into())];
         array([AMQPValue::FieldTable(table(entry))])
@@ -141,31 +141,31 @@ fn forged_headers_buy_no_extra_attempt_and_lose_no_message() {
         ("x-leveret-reason", array([]), 2),
         ("x-leveret-error", text(&"x".repeat(NEARLY_A_FRAME_BYTES)), 2),
         ("x-leveret-original-routing-key", 7.into(), 2),
-        ("x-death", death(&scene.queue), 2),
-        ("x-death", death(&scene.bucket(1)), 2),
+        ("x-death", death(&fixture.queue), 2),
+        ("x-death", death(&fixture.bucket(1)), 2),
         ("x-death", text("not a list"), 2),
         ("x-first-death-queue", 7.into(), 2),
         ("x-delivery-count", i64::MAX.into(), 2),
     ];
 
     for (id, (name, value, _)) in (0..).zip(&forgeries) {
-        scene.send_with(headers([(*name, value.clone())]), doing(id, "retry"));
+        fixture.send_with(headers([(*name, value.clone())]), doing(id, "retry"));
     }
 
-    let mut dead = scene.take::<14>(&scene.dlq);
+    let mut dead = fixture.take::<14>(&fixture.dlq);
     dead.sort_by_key(id_of);
     for ((id, (name, _, tries)), dead) in (0..).zip(forgeries).zip(&dead) {
-        assert_eq!((id_of(dead), verdict(dead).0), (id, "retry"), "{name}");
+        assert_eq!((id_of(dead), reason_and_tries(dead).0), (id, "retry"), "{name}");
         assert_eq!(drill.attempts(id).len(), tries, "{name} of message {id}");
-        assert_eq!(header_text(dead, "x-leveret-original-routing-key"), scene.queue);
+        assert_eq!(header_text(dead, "x-leveret-original-routing-key"), fixture.queue);
     }
-    assert_eq!(scene.proxy.attempts(), 2);
+    assert_eq!(fixture.proxy.attempts(), 2);
 }
 
 /// Sends three messages that fail and cannot be copied, and gives their dead letters.
-fn dead_letters_of_the_uncopyable(scene: &Scene, plan: &[&str], fate: Fate) -> [Delivery; 3] {
-    let drill = scene.drill(plan);
-    let forger = scene.broker.proxy();
+fn dead_letters_of_the_uncopyable(fixture: &Fixture, plan: &[&str], how: Settled) -> [Delivery; 3] {
+    let drill = fixture.drill(plan);
+    let forger = fixture.broker.proxy();
     forger.rewrite(b"with-NUL", b"with\0NUL");
     let small = || ("small", text("kept"));
     let uncopyable = [
@@ -175,13 +175,13 @@ fn dead_letters_of_the_uncopyable(scene: &Scene, plan: &[&str], fate: Fate) -> [
     ];
     let producer = Client::connect(&forger.url());
     for (id, properties) in (1..).zip(uncopyable) {
-        producer.publish_with("", &scene.queue, properties, doing(id, "retry").to_string());
+        producer.publish_with("", &fixture.queue, properties, doing(id, "retry").to_string());
     }
-    scene.send([good(4)]);
+    fixture.send([good(4)]);
 
-    scene.wait_for_fates(&[fate, fate, fate, Ack]);
+    fixture.wait_for_settled(&[how, how, how, Ack]);
     assert_eq!((drill.started(), drill.count("not_ready")), (vec![1, 2, 3, 4], 0));
-    let mut dead = scene.take(&scene.dlq);
+    let mut dead = fixture.take(&fixture.dlq);
     dead.sort_by_key(id_of);
     assert!(dead.iter().all(|dead| header_text(dead, "small") == "kept"));
     dead
@@ -190,9 +190,9 @@ fn dead_letters_of_the_uncopyable(scene: &Scene, plan: &[&str], fate: Fate) -> [
 #[test]
 #[ignore = "needs a broker"]
 fn on_a_managed_queue_an_uncopyable_message_is_dead_lettered_whole_by_the_broker() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
 
-    let [property, name, huge] = dead_letters_of_the_uncopyable(&scene, &[ONE_RETRY], Reject);
+    let [property, name, huge] = dead_letters_of_the_uncopyable(&fixture, &[ONE_RETRY], Reject);
 
     assert_eq!(property.properties.message_id().as_ref().unwrap().as_str(), "with\0NUL");
     assert_eq!(header(&name, "with\0NUL"), Some(&true.into()));
@@ -202,13 +202,13 @@ fn on_a_managed_queue_an_uncopyable_message_is_dead_lettered_whole_by_the_broker
 #[test]
 #[ignore = "needs a broker"]
 fn on_an_external_queue_an_uncopyable_message_is_dead_lettered_with_what_was_left_out_named() {
-    let scene = Scene::new();
-    scene.client.declare(&scene.queue);
+    let fixture = Fixture::shared();
+    fixture.client.declare(&fixture.queue);
 
-    let dead = dead_letters_of_the_uncopyable(&scene, &[ONE_RETRY, EXTERNAL], Ack);
+    let dead = dead_letters_of_the_uncopyable(&fixture, &[ONE_RETRY, EXTERNAL], Ack);
 
     for (dead, left_out) in dead.iter().zip(["message-id", "with\0NUL", "huge"]) {
-        assert_eq!(verdict(dead).0, format!("uncopyable: left out {left_out}"));
+        assert_eq!(reason_and_tries(dead).0, format!("uncopyable: left out {left_out}"));
         assert_eq!((header(dead, left_out), dead.properties.message_id()), (None, &None));
     }
 }
@@ -216,26 +216,26 @@ fn on_an_external_queue_an_uncopyable_message_is_dead_lettered_with_what_was_lef
 #[test]
 #[ignore = "needs a broker"]
 fn a_forged_first_route_that_nearly_fills_the_frame_does_not_stall_an_external_queue() {
-    let scene = Scene::new();
-    scene.client.declare(&scene.queue);
-    let drill = scene.drill(&[ONE_RETRY, EXTERNAL]);
+    let fixture = Fixture::shared();
+    fixture.client.declare(&fixture.queue);
+    let drill = fixture.drill(&[ONE_RETRY, EXTERNAL]);
     let (huge, small) = (text(&"x".repeat(NEARLY_A_FRAME_BYTES)), text("small"));
 
     for (exchange, key) in [(huge.clone(), small.clone()), (small, huge)] {
         let route =
             [("x-leveret-original-exchange", exchange), ("x-leveret-original-routing-key", key)];
-        scene.send_with(headers(route), doing(1, "retry"));
+        fixture.send_with(headers(route), doing(1, "retry"));
     }
 
-    assert_eq!(scene.take(&scene.dlq).each_ref().map(verdict), [("retry", 2); 2]);
-    assert!(drill.starts().iter().all(|start| start.routing_key == scene.queue));
+    assert_eq!(fixture.take(&fixture.dlq).each_ref().map(reason_and_tries), [("retry", 2); 2]);
+    assert!(drill.starts().iter().all(|start| start.routing_key == fixture.queue));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn extreme_properties_survive_a_bucket_and_a_quorum_dead_letter_queue() {
-    let scene = Scene::new();
-    let _drill = scene.drill(&[ONE_RETRY, "type = 'quorum'"]);
+    let fixture = Fixture::shared();
+    let _drill = fixture.drill(&[ONE_RETRY, "type = 'quorum'"]);
     let longest = || "é".repeat(127).into();
     let deepest = (0..63).fold(AMQPValue::Void, |inner, _| array([inner]));
     let sent = headers([("", text("no name")), ("x-deep", deepest.clone())])
@@ -246,10 +246,10 @@ fn extreme_properties_survive_a_bucket_and_a_quorum_dead_letter_queue() {
         .with_correlation_id("".into())
         .with_delivery_mode(2);
 
-    scene.send_with(sent.clone(), doing(1, "retry"));
+    fixture.send_with(sent.clone(), doing(1, "retry"));
 
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!((verdict(&dead), header_text(&dead, "")), (("retry", 2), "no name"));
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!((reason_and_tries(&dead), header_text(&dead, "")), (("retry", 2), "no name"));
     assert_eq!(header(&dead, "x-deep"), Some(&deepest));
     assert_eq!(dead.properties.clone().with_headers(table([])), sent.with_headers(table([])));
 }

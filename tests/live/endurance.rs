@@ -6,8 +6,8 @@ use leveret::prelude::*;
 use leveret_testkit::{eventually, in_time};
 use smol::future::{block_on, poll_once};
 
+use crate::common::*;
 use crate::handlers::accept;
-use crate::scene::*;
 
 const AT_ONCE: [&str; 2] =
     ["connection.reconnect_backoff = '1ms'", "connection.max_reconnect_backoff = '1ms'"];
@@ -16,18 +16,18 @@ const AT_ONCE: [&str; 2] =
 #[ignore = "needs a broker"]
 fn channel_errors_restart_another_queue_only_when_they_have_used_up_the_channel_ids() {
     const CHANNEL_IDS: u64 = 2047;
-    let scene = Scene::new();
-    // Several, since each spends its time waiting for the broker.
-    let doomed = [(); 24].map(|()| scene.broker.name("doomed"));
+    let fixture = Fixture::shared();
+    // There are several queues, because each spends most of its time waiting for the broker.
+    let doomed = [(); 24].map(|()| fixture.broker.name("doomed"));
     let entries = doomed
         .each_ref()
         .map(|queue| format!("{}\n{EXTERNAL}\non_failure = 'reject'", entry(queue)));
-    let mut service = scene.service(&[AT_ONCE[0], AT_ONCE[1], NO_RETRIES, &entries.join("\n")]);
-    for queue in [&scene.queue].into_iter().chain(&doomed) {
+    let mut service = fixture.service(&[AT_ONCE[0], AT_ONCE[1], NO_RETRIES, &entries.join("\n")]);
+    for queue in [&fixture.queue].into_iter().chain(&doomed) {
         service = service.subscribe(Subscriber::new(queue, accept));
     }
-    let declare = || doomed.iter().for_each(|queue| scene.client.declare(queue));
-    let delete = || doomed.iter().for_each(|queue| scene.client.delete(queue));
+    let declare = || doomed.iter().for_each(|queue| fixture.client.declare(queue));
+    let delete = || doomed.iter().for_each(|queue| fixture.client.delete(queue));
     declare();
     let mut service = Running::start(service);
     let channels = || service.snapshot().queues.iter().map(|queue| queue.generation).sum::<u64>();
@@ -41,12 +41,12 @@ fn channel_errors_restart_another_queue_only_when_they_have_used_up_the_channel_
     }
     declare();
     eventually("every queue is back", || service.is_ready());
-    scene.client.publish(&doomed[0], "1");
-    scene.send([2]);
-    scene.wait_for_fates(&[Fate::Ack; 2]);
-    let connections = scene.proxy.attempts() as u64;
+    fixture.client.publish(&doomed[0], "1");
+    fixture.send([2]);
+    fixture.wait_for_settled(&[Settled::Ack; 2]);
+    let connections = fixture.proxy.attempts() as u64;
     assert!((2..=1 + channels() / CHANNEL_IDS).contains(&connections), "{connections}");
-    assert_eq!(scene.proxy.open_connections(), 1);
+    assert_eq!(fixture.proxy.open_connections(), 1);
     service.stop();
     delete();
 }
@@ -54,17 +54,17 @@ fn channel_errors_restart_another_queue_only_when_they_have_used_up_the_channel_
 #[test]
 #[ignore = "needs a broker"]
 fn a_listener_that_never_reads_holds_up_neither_messages_nor_recovery_nor_shutdown() {
-    let scene = Scene::new();
-    let service = scene.service(&[AT_ONCE[0], AT_ONCE[1], NO_RETRIES]);
-    let mut service = Running::start(service.subscribe(Subscriber::new(&scene.queue, accept)));
+    let fixture = Fixture::shared();
+    let service = fixture.service(&[AT_ONCE[0], AT_ONCE[1], NO_RETRIES]);
+    let mut service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, accept)));
     let handle = service.clone();
     let mut listener = pin!(handle.not_ready());
     assert_eq!(block_on(poll_once(&mut listener)), None);
 
     for round in 1..=20 {
-        scene.proxy.cut();
+        fixture.proxy.cut();
         eventually("it is back", || service.queue().generation > round && service.is_ready());
-        scene.send(0..10);
+        fixture.send(0..10);
         eventually("it handles them", || service.queue().counters.handled >= round * 10);
     }
     service.stop();

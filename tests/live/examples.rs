@@ -3,21 +3,21 @@
 use leveret_testkit::{Client, Drill, Process, eventually};
 use serde_json::{Value, json};
 
-use crate::scene::Fate::Ack;
-use crate::scene::*;
+use crate::common::Settled::Ack;
+use crate::common::*;
 
 fn tells_a_message_in_json_lines(runtime: &str, signal: &str) {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let mut drill =
-        Drill::launch(&scene.toml(&[NO_RETRIES]), &[("DRILL_RUNTIME", runtime)]).ready();
+        Drill::launch(&fixture.toml(&[NO_RETRIES]), &[("DRILL_RUNTIME", runtime)]).ready();
 
-    scene.send([json!({ "id": 7, "sleep_ms": 1, "unknown": true })]);
-    scene.wait_for_fates(&[Ack]);
+    fixture.send([json!({ "id": 7, "sleep_ms": 1, "unknown": true })]);
+    fixture.wait_for_settled(&[Ack]);
     drill.signal(signal);
 
     assert_eq!(drill.exit_code(), 0);
     let lines: Vec<Value> = drill.output().lines().map(|line| line.parse().unwrap()).collect();
-    let queue = &scene.queue;
+    let queue = &fixture.queue;
     let expected = json!([
         { "event": "ready" },
         { "event": "start", "queue": queue, "id": 7, "attempt": 1, "redelivered": false,
@@ -45,15 +45,15 @@ fn the_drill_on_tokio_tells_each_event_and_exits_0_on_sigterm() {
 #[test]
 #[ignore = "needs a broker"]
 fn a_bad_config_exits_2_before_any_connection() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
 
-    let mut out_of_range = scene.launch(&["concurrency = 0"]);
-    let mut unknown_key = scene.launch(&["prefetch = 5"]);
-    let mut bad_runtime = Drill::launch(&scene.toml(&[]), &[("DRILL_RUNTIME", "glommio")]);
+    let mut out_of_range = fixture.launch(&["concurrency = 0"]);
+    let mut unknown_key = fixture.launch(&["prefetch = 5"]);
+    let mut bad_runtime = Drill::launch(&fixture.toml(&[]), &[("DRILL_RUNTIME", "glommio")]);
 
     let codes = [&mut out_of_range, &mut unknown_key, &mut bad_runtime].map(|d| d.exit_code());
-    assert_eq!((codes, scene.proxy.attempts()), ([2; 3], 0));
-    assert_says(&out_of_range.log(), &[&scene.queue, "concurrency", "1024"]);
+    assert_eq!((codes, fixture.proxy.attempts()), ([2; 3], 0));
+    assert_says(&out_of_range.log(), &[&fixture.queue, "concurrency", "1024"]);
     assert_says(&unknown_key.log(), &["prefetch"]);
     assert_says(&bad_runtime.log(), &["DRILL_RUNTIME", "glommio"]);
 }
@@ -61,40 +61,40 @@ fn a_bad_config_exits_2_before_any_connection() {
 #[test]
 #[ignore = "needs a broker"]
 fn drill_count_says_done_after_that_many_calls_and_shows_none_of_them() {
-    let scene = Scene::new();
-    let config = scene.toml(&[NO_RETRIES, "concurrency = 8", "prefetch_count = 512"]);
+    let fixture = Fixture::shared();
+    let config = fixture.toml(&[NO_RETRIES, "concurrency = 8", "prefetch_count = 512"]);
     let mut drill = Drill::launch(&config, &[("DRILL_COUNT", "2000")]).ready();
 
-    scene.send((1..2000).map(good));
-    eventually("all but one are acked", || scene.fates() == [Ack; 1999]);
-    assert_eq!(drill.story(), ["ready"]);
-    scene.send([good(2000)]);
+    fixture.send((1..2000).map(good));
+    eventually("all but one are acked", || fixture.settled() == [Ack; 1999]);
+    assert_eq!(drill.events(), ["ready"]);
+    fixture.send([good(2000)]);
 
     drill.wait_for("done");
     drill.stop();
-    assert_eq!(drill.story(), ["ready", "done", "not_ready"]);
-    assert_eq!(scene.client.depth(&scene.queue), 0);
+    assert_eq!(drill.events(), ["ready", "done", "not_ready"]);
+    assert_eq!(fixture.client.depth(&fixture.queue), 0);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_config_saved_on_windows_with_a_url_that_ends_in_a_slash_works() {
-    let scene = Scene::new();
-    let config = scene.toml(&[NO_RETRIES]).replace("/%2f", "/").replace('\n', "\r\n");
+    let fixture = Fixture::shared();
+    let config = fixture.toml(&[NO_RETRIES]).replace("/%2f", "/").replace('\n', "\r\n");
 
     let drill = Drill::launch(&format!("\u{feff}{config}"), &[]).ready();
 
-    scene.send([good(1)]);
-    scene.wait_for_fates(&[Ack]);
+    fixture.send([good(1)]);
+    fixture.wait_for_settled(&[Ack]);
     assert_eq!(drill.started(), [1]);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn the_drill_takes_every_key_of_retries_retention_and_order() {
-    let scene = Scene::new();
-    let keyed = scene.broker.name("keyed");
-    let drill = scene.drill(&[
+    let fixture = Fixture::shared();
+    let keyed = fixture.broker.name("keyed");
+    let drill = fixture.drill(&[
         "type = 'quorum'",
         "delivery_limit = 5",
         "topology = 'managed'",
@@ -113,24 +113,24 @@ fn the_drill_takes_every_key_of_retries_retention_and_order() {
         "retry.delays = ['1ms', '2ms']",
     ]);
 
-    scene.send([doing(1, "error")]);
-    scene.client.publish(&keyed, doing(2, "error").to_string());
+    fixture.send([doing(1, "error")]);
+    fixture.client.publish(&keyed, doing(2, "error").to_string());
 
-    for (id, dlq) in [(1, &scene.dlq), (2, &format!("{keyed}.dlq"))] {
-        let [dead] = scene.take(dlq);
-        assert_eq!((verdict(&dead), drill.attempts(id)), (("error", 3), vec![1, 2, 3]));
+    for (id, dlq) in [(1, &fixture.dlq), (2, &format!("{keyed}.dlq"))] {
+        let [dead] = fixture.take(dlq);
+        assert_eq!((reason_and_tries(&dead), drill.attempts(id)), (("error", 3), vec![1, 2, 3]));
     }
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn the_orders_example_handles_its_sample_orders() {
-    let scene = Scene::new();
-    // Its queues have fixed names.
-    let vhost = scene.broker.name("shop");
-    scene.broker.ctl(&["add_vhost", &vhost]);
-    scene.broker.ctl(&["set_permissions", "-p", &vhost, "guest", ".*", ".*", ".*"]);
-    let url = scene.broker.url().replace("%2f", &vhost);
+    let fixture = Fixture::shared();
+    // The example's queues have fixed names, so it gets a vhost of its own.
+    let vhost = fixture.broker.name("shop");
+    fixture.broker.ctl(&["add_vhost", &vhost]);
+    fixture.broker.ctl(&["set_permissions", "-p", &vhost, "guest", ".*", ".*", ".*"]);
+    let url = fixture.broker.url().replace("%2f", &vhost);
 
     let mut orders = Process::start(Process::example("orders").env("AMQP_URL", &url), &[]);
 
@@ -143,5 +143,5 @@ fn the_orders_example_handles_its_sample_orders() {
     let mut receipts: Vec<_> = receipts.collect();
     receipts.sort();
     assert_eq!(receipts, [1, 2, 3, 4, 5].map(|id| json!({ "order_id": id }).to_string()));
-    assert_eq!(verdict(&shop.take("orders.dlq")), ("undecodable", 1));
+    assert_eq!(reason_and_tries(&shop.take("orders.dlq")), ("undecodable", 1));
 }

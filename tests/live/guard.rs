@@ -1,18 +1,15 @@
 //! Messages that the broker relays and lapin cannot take.
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
-use std::thread;
-use std::time::Duration;
-
 use lapin::ExchangeKind;
 use leveret::Subscriber;
 use leveret_core::Tag;
-use leveret_core::port::{Answer, Endpoint, Event, Flaw, Request, Withheld};
+use leveret_core::port::{Answer, Event, Flaw, Request, Withheld};
 use leveret_testkit::{Broker, in_time};
 
+use crate::common::{
+    Fixture, InProcess, NO_RETRIES, Running, Settled, assert_says, good, table, text,
+};
 use crate::raw::{FRAME_MAX, Raw, long, short};
-use crate::scene::{Fate, NO_RETRIES, Running, Scene, assert_says, good, table, text};
 use crate::transport_port::{Expect, attempt, connect, open};
 
 const BAD_CORRELATION_ID: &[u8] = &[4, 0, 3, 0xff, 0xfe, 1];
@@ -36,55 +33,33 @@ fn holds(bytes: &[u8], part: &[u8]) -> bool {
     bytes.windows(part.len()).any(|window| window == part)
 }
 
-/// A link for one connection, on which the broker's bytes come a little at a time.
-fn throttled(broker: &Broker, bytes: usize, pause: Duration) -> Endpoint {
-    let (listener, mut endpoint) = (TcpListener::bind("127.0.0.1:0").unwrap(), broker.endpoint());
-    let port = std::mem::replace(&mut endpoint.port, listener.local_addr().unwrap().port());
-    thread::spawn(move || {
-        let (client, broker) = (listener.accept()?.0, TcpStream::connect(("127.0.0.1", port))?);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                let _ = io::copy(&mut &client, &mut &broker);
-                broker.shutdown(Shutdown::Both)
-            });
-            let mut buffer = vec![0; bytes];
-            while let count @ 1.. = (&broker).read(&mut buffer)? {
-                (&client).write_all(&buffer[..count])?;
-                thread::sleep(pause);
-            }
-            client.shutdown(Shutdown::Both)
-        })
-    });
-    endpoint
-}
-
 #[test]
 #[ignore = "needs a broker"]
 fn a_correlation_id_that_is_not_utf8_is_dead_lettered_intact_and_the_next_message_is_handled() {
-    let scene = Scene::new();
-    let service = scene.service(&[NO_RETRIES]);
-    let handler = Subscriber::new(&scene.queue, async |_: serde_json::Value| {});
+    let fixture = Fixture::shared();
+    let service = fixture.service(&[NO_RETRIES]);
+    let handler = Subscriber::new(&fixture.queue, async |_: serde_json::Value| {});
     let (service, mut raw) =
-        (Running::start(service.subscribe(handler)), Raw::connect(&scene.broker));
+        (Running::start(service.subscribe(handler)), Raw::connect(&fixture.broker));
 
-    raw.publish("", scene.queue.as_bytes(), BAD_CORRELATION_ID, b"the body");
-    scene.send([good(1)]);
+    raw.publish("", fixture.queue.as_bytes(), BAD_CORRELATION_ID, b"the body");
+    fixture.send([good(1)]);
 
-    scene.wait_for_fates(&[Fate::Reject, Fate::Ack]);
-    let [_, header, body] = raw.take(&scene.dlq);
+    fixture.wait_for_settled(&[Settled::Reject, Settled::Ack]);
+    let [_, header, body] = raw.take(&fixture.dlq);
     assert!(holds(&header, &BAD_CORRELATION_ID[2..]) && body == b"the body");
     assert_says(&service.queue().to_string(), &["generation 1,", "handled 1", "unreadable 1"]);
-    assert_eq!(scene.proxy.attempts(), 1);
+    assert_eq!(fixture.proxy.attempts(), 1);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn each_kind_of_unreadable_message_is_rejected_and_logged_with_its_cause() {
-    let scene = Scene::new();
-    let (drill, mut raw) = (scene.drill(&[NO_RETRIES]), Raw::connect(&scene.broker));
-    let (queue, fanout) = (scene.queue.as_bytes(), scene.broker.name("fanout"));
-    scene.client.declare_exchange(&fanout, ExchangeKind::Fanout);
-    scene.client.bind(&scene.queue, &fanout, "");
+    let fixture = Fixture::shared();
+    let (drill, mut raw) = (fixture.drill(&[NO_RETRIES]), Raw::connect(&fixture.broker));
+    let (queue, fanout) = (fixture.queue.as_bytes(), fixture.broker.name("fanout"));
+    fixture.client.declare_exchange(&fanout, ExchangeKind::Fanout);
+    fixture.client.bind(&fixture.queue, &fanout, "");
     let inner_name = with_header(b"h", &typed(b'A', &typed(b'F', b"\x01\xffV")));
     let poisons = [
         (queue, vec![0x80, 0, 1, 0xff], "its content type is not UTF-8"),
@@ -102,8 +77,8 @@ fn each_kind_of_unreadable_message_is_rejected_and_logged_with_its_cause() {
     raw.publish("", queue, &nested(64), good(1).to_string().as_bytes());
 
     drill.wait_for("end 1");
-    scene.wait_for_depth(&scene.dlq, poisons.len().try_into().unwrap());
-    assert_eq!((drill.started(), scene.proxy.attempts()), (vec![1], 1));
+    fixture.wait_for_depth(&fixture.dlq, poisons.len().try_into().unwrap());
+    assert_eq!((drill.started(), fixture.proxy.attempts()), (vec![1], 1));
     let log = drill.log();
     let logged: Vec<_> = log.lines().filter(|line| line.contains("cannot be read")).collect();
     assert_eq!(logged.len(), poisons.len());
@@ -113,24 +88,24 @@ fn each_kind_of_unreadable_message_is_rejected_and_logged_with_its_cause() {
 #[test]
 #[ignore = "needs a broker"]
 fn headers_that_dead_lettering_has_grown_past_frame_max_are_rejected() {
-    let scene = Scene::new();
-    let (drill, mut raw) = (scene.drill(&[NO_RETRIES]), Raw::connect(&scene.broker));
-    let expiring = scene.broker.name("expiring");
+    let fixture = Fixture::shared();
+    let (drill, mut raw) = (fixture.drill(&[NO_RETRIES]), Raw::connect(&fixture.broker));
+    let expiring = fixture.broker.name("expiring");
     let route = [
         ("x-message-ttl", 0.into()),
         ("x-dead-letter-exchange", text("")),
-        ("x-dead-letter-routing-key", text(&scene.queue)),
+        ("x-dead-letter-routing-key", text(&fixture.queue)),
     ];
-    scene.client.declare_with(&expiring, table(route));
+    fixture.client.declare_with(&expiring, table(route));
     let nearly_full = with_header(b"h", &typed(b'S', &vec![b'x'; FRAME_MAX - 50]));
 
     raw.publish("", expiring.as_bytes(), &nearly_full, b"{}");
     drill.wait_for_log("its properties are larger than frame_max");
-    scene.send([good(1)]);
+    fixture.send([good(1)]);
 
-    scene.wait_for_fates(&[Fate::Reject, Fate::Ack]);
-    assert_eq!(raw.take(&scene.dlq)[2], b"{}");
-    assert_eq!(scene.proxy.attempts(), 1);
+    fixture.wait_for_settled(&[Settled::Reject, Settled::Ack]);
+    assert_eq!(raw.take(&fixture.dlq)[2], b"{}");
+    assert_eq!(fixture.proxy.attempts(), 1);
 }
 
 #[test]
@@ -182,8 +157,9 @@ fn a_body_that_takes_longer_to_discard_than_the_heartbeat_timeout_keeps_the_conn
     client.declare(&queue);
     client.publish(&queue, vec![0; 2 << 20]);
     client.publish(&queue, "next");
-    let link = throttled(&broker, 16 << 10, Duration::from_millis(40));
-    let attempt = attempt(link, 2, "slow");
+    let proxy = broker.proxy();
+    proxy.throttle(400 << 10);
+    let attempt = attempt(proxy.endpoint(), 2, "slow");
     let connection = in_time("a connection", attempt).unwrap();
     let mut channel = open(&connection);
     channel.limit_bodies(10);
@@ -198,26 +174,26 @@ fn a_body_that_takes_longer_to_discard_than_the_heartbeat_timeout_keeps_the_conn
 #[ignore = "needs a broker"]
 #[cfg(target_os = "linux")]
 fn bodies_of_15_mib_against_a_limit_of_1_mib_grow_the_process_by_less_than_8_mib() {
-    let scene = Scene::new();
-    scene.client.declare(&scene.queue);
-    let drill = scene.drill(&[
-        crate::scene::EXTERNAL,
+    let fixture = Fixture::shared();
+    fixture.client.declare(&fixture.queue);
+    let drill = fixture.drill(&[
+        crate::common::EXTERNAL,
         "on_failure = 'reject'",
         "max_message_size_bytes = 1048576",
     ]);
-    scene.send([good(1)]);
+    fixture.send([good(1)]);
     drill.wait_for("end 1");
-    let (before_kib, mut raw) = (drill.peak_memory_kib(), Raw::connect(&scene.broker));
+    let (before_kib, mut raw) = (drill.footprint().peak_kib, Raw::connect(&fixture.broker));
 
     let body = vec![b' '; 15 << 20];
-    (0..6).for_each(|_| raw.publish("", scene.queue.as_bytes(), NO_PROPERTIES, &body));
-    scene.send([good(2)]);
+    (0..6).for_each(|_| raw.publish("", fixture.queue.as_bytes(), NO_PROPERTIES, &body));
+    fixture.send([good(2)]);
 
     drill.wait_for("end 2");
-    let refused = || scene.fates().iter().filter(|&&fate| fate == Fate::Nack).count();
+    let refused = || fixture.settled().iter().filter(|&&how| how == Settled::Nack).count();
     leveret_testkit::eventually_eq("every large body is refused", 6, refused);
-    let grown_kib = drill.peak_memory_kib() - before_kib;
+    let grown_kib = drill.footprint().peak_kib - before_kib;
     println!("the peak grew by {grown_kib} KiB");
     assert!(grown_kib < 8 << 10);
-    assert_eq!(scene.proxy.attempts(), 1);
+    assert_eq!(fixture.proxy.attempts(), 1);
 }

@@ -12,7 +12,9 @@ use leveret::{Config, Credentials, ErrorKind, Reply, Service, Subscriber};
 use leveret_testkit::{Broker, Drill, Process, eventually, eventually_eq, in_time};
 use serde_json::Value;
 
-use crate::scene::{Fate, NO_RETRIES, Running, Scene, assert_says, doing, entry, good, id_of};
+use crate::common::{
+    Fixture, InProcess, NO_RETRIES, Running, Settled, assert_says, doing, entry, good, id_of,
+};
 
 /// Erlang that adds a user with all rights. One `eval` costs as much as one other `rabbitmqctl`.
 pub(crate) fn add_user(name: &str, password: &str) -> String {
@@ -23,8 +25,8 @@ pub(crate) fn add_user(name: &str, password: &str) -> String {
     )
 }
 
-fn acking(scene: &Scene, service: Service) -> Service {
-    service.subscribe(Subscriber::new(&scene.queue, async |_: Value| {}))
+fn acking(fixture: &Fixture, service: Service) -> Service {
+    service.subscribe(Subscriber::new(&fixture.queue, async |_: Value| {}))
 }
 
 fn wait_for_reason(service: &Running, text: &str) {
@@ -34,12 +36,12 @@ fn wait_for_reason(service: &Running, text: &str) {
 #[test]
 #[ignore = "needs a broker"]
 fn the_provider_is_asked_on_each_attempt_so_a_rotated_password_is_picked_up() {
-    let scene = Scene::new();
-    let user = scene.broker.name("rotating");
-    scene.broker.ctl(&["eval", &(add_user(&user, "first") + ".")]);
+    let fixture = Fixture::shared();
+    let user = fixture.broker.name("rotating");
+    fixture.broker.ctl(&["eval", &(add_user(&user, "first") + ".")]);
     let (vault, asked) = (Arc::new(Mutex::new("first")), Arc::new(AtomicUsize::new(0)));
-    let service = scene.service(&[NO_RETRIES, "connection.max_reconnect_backoff = '200ms'"]);
-    let service = Running::start(acking(&scene, service).credentials({
+    let service = fixture.service(&[NO_RETRIES, "connection.max_reconnect_backoff = '200ms'"]);
+    let service = Running::start(acking(&fixture, service).credentials({
         let (user, vault, asked) = (user.clone(), vault.clone(), asked.clone());
         move || {
             asked.fetch_add(1, Ordering::SeqCst);
@@ -47,25 +49,25 @@ fn the_provider_is_asked_on_each_attempt_so_a_rotated_password_is_picked_up() {
         }
     }));
 
-    scene.broker.ctl(&["change_password", &user, "second"]);
-    scene.proxy.cut();
+    fixture.broker.ctl(&["change_password", &user, "second"]);
+    fixture.proxy.cut();
     wait_for_reason(&service, "ACCESS_REFUSED");
     *vault.lock().unwrap() = "second";
-    scene.send([good(1)]);
+    fixture.send([good(1)]);
 
-    scene.wait_for_fates(&[Fate::Ack]);
-    assert_eq!(asked.load(Ordering::SeqCst), scene.proxy.attempts());
-    assert!(scene.proxy.attempts() >= 3);
+    fixture.wait_for_settled(&[Settled::Ack]);
+    assert_eq!(asked.load(Ordering::SeqCst), fixture.proxy.attempts());
+    assert!(fixture.proxy.attempts() >= 3);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_provider_that_fails_panics_or_hangs_costs_one_attempt_each_time() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let asked = Arc::new(AtomicUsize::new(0));
     let lines =
         [NO_RETRIES, "connection.step_timeout = '2s'", "connection.reconnect_backoff = '5ms'"];
-    let service = acking(&scene, scene.service(&lines));
+    let service = acking(&fixture, fixture.service(&lines));
     let (handle, reasons) = (service.handle(), Arc::new(Mutex::new(Vec::new())));
     let noted = reasons.clone();
     let service = service.credentials(move || {
@@ -95,44 +97,44 @@ fn a_provider_that_fails_panics_or_hangs_costs_one_attempt_each_time() {
 #[test]
 #[ignore = "needs a broker"]
 fn dead_brokers_are_passed_over_once_and_a_lost_one_gives_way_to_the_next() {
-    let scene = Scene::new();
-    let (refusing, spare) = (scene.broker.proxy(), scene.broker.proxy());
+    let fixture = Fixture::shared();
+    let (refusing, spare) = (fixture.broker.proxy(), fixture.broker.proxy());
     refusing.refuse();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let silent_url = format!("amqp://{}", silent.local_addr().unwrap());
-    let config = Config::from_toml(&scene.toml(&[NO_RETRIES, "connection.step_timeout = '2s'"]));
-    let urls = [refusing.url(), silent_url, scene.proxy.url(), spare.url()];
-    let replies = scene.broker.name("replies");
-    scene.client.declare(&replies);
+    let config = Config::from_toml(&fixture.toml(&[NO_RETRIES, "connection.step_timeout = '2s'"]));
+    let urls = [refusing.url(), silent_url, fixture.proxy.url(), spare.url()];
+    let replies = fixture.broker.name("replies");
+    fixture.client.declare(&replies);
     let request = BasicProperties::default().with_reply_to(replies.as_str().into());
-    let echo = Subscriber::new(&scene.queue, async |body: Value| Reply::new(body));
+    let echo = Subscriber::new(&fixture.queue, async |body: Value| Reply::new(body));
     let service = Running::start(Service::new(config.unwrap().urls(urls)).subscribe(echo));
 
-    scene.send_with(request.clone(), good(1));
-    assert_eq!(id_of(&scene.client.take(&replies)), 1);
+    fixture.send_with(request.clone(), good(1));
+    assert_eq!(id_of(&fixture.client.take(&replies)), 1);
     eventually_eq("the request is acked", 1, || service.queue().counters.handled);
     assert_eq!(refusing.attempts(), 1);
 
-    scene.proxy.refuse();
-    scene.proxy.cut();
-    scene.send_with(request, good(2));
-    eventually("the second is answered", || id_of(&scene.client.take(&replies)) == 2);
+    fixture.proxy.refuse();
+    fixture.proxy.cut();
+    fixture.send_with(request, good(2));
+    eventually("the second is answered", || id_of(&fixture.client.take(&replies)) == 2);
     assert_eq!((refusing.attempts(), spare.open_connections()), (1, 2));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn the_brokers_tools_show_the_configured_name_or_the_programs_with_the_role() {
-    let scene = Scene::new();
-    let (name, other) = (scene.broker.name("billing"), scene.broker.name("other"));
-    let _named = scene.drill(&[NO_RETRIES, &format!("connection.name = {name:?}")]);
+    let fixture = Fixture::shared();
+    let (name, other) = (fixture.broker.name("billing"), fixture.broker.name("other"));
+    let _named = fixture.drill(&[NO_RETRIES, &format!("connection.name = {name:?}")]);
     let config =
-        format!("connection.url = {:?}\n{}\n{NO_RETRIES}", scene.proxy.url(), entry(&other));
+        format!("connection.url = {:?}\n{}\n{NO_RETRIES}", fixture.proxy.url(), entry(&other));
     let _unnamed = Drill::launch(&config, &[]).ready();
-    scene.send([doing(1, "dead_letter")]);
-    scene.wait_for_fates(&[Fate::Ack]);
+    fixture.send([doing(1, "dead_letter")]);
+    fixture.wait_for_settled(&[Settled::Ack]);
 
-    let listed = scene.broker.ctl(&["list_connections", "client_properties"]);
+    let listed = fixture.broker.ctl(&["list_connections", "client_properties"]);
 
     let names =
         [format!("{name} consuming"), format!("{name} publishing"), "drill consuming".into()];
@@ -170,14 +172,14 @@ fn no_log_error_snapshot_or_debug_shows_a_password() {
 /// Logs in, is cut off, is refused and finds no broker, with the password in a URL and a provider.
 fn show_everything() {
     tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE).init();
-    let scene = Scene::new();
-    let user = scene.broker.name("secretive");
-    scene.broker.ctl(&["eval", &(add_user(&user, SECRET) + ".")]);
+    let fixture = Fixture::shared();
+    let user = fixture.broker.name("secretive");
+    fixture.broker.ctl(&["eval", &(add_user(&user, SECRET) + ".")]);
     let service = |login: &str| {
-        let url = scene.proxy.url().replace("guest:guest", login);
-        let config = Config::from_toml(&scene.toml(&[NO_RETRIES])).unwrap().url(url);
+        let url = fixture.proxy.url().replace("guest:guest", login);
+        let config = Config::from_toml(&fixture.toml(&[NO_RETRIES])).unwrap().url(url);
         println!("{config:?}");
-        acking(&scene, Service::new(config))
+        acking(&fixture, Service::new(config))
     };
     let credentials = Credentials::new(&user, SECRET);
     println!("{credentials:?}");
@@ -186,11 +188,11 @@ fn show_everything() {
 
     for service in [service(&format!("{user}:{SECRET}")), provided] {
         let mut service = Running::start(service);
-        scene.proxy.refuse();
-        scene.proxy.cut();
+        fixture.proxy.refuse();
+        fixture.proxy.cut();
         wait_for_reason(&service, "connecting failed");
         println!("{0} {0:?} {1:?}", service.snapshot(), *service);
-        scene.proxy.restore();
+        fixture.proxy.restore();
         println!("{:?}", service.stop());
     }
     let refused = service(&format!("guest:{SECRET}")).serve(Smol::new().unwrap());

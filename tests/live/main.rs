@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "lapin", feature = "smol"))]
 
+mod common;
 mod control;
 mod copies;
 mod dispatch;
@@ -18,7 +19,6 @@ mod recording;
 mod recovery;
 mod replies;
 mod retries;
-mod scene;
 mod stopping;
 mod tls;
 mod topology;

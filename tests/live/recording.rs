@@ -3,28 +3,28 @@
 use leveret::recording::Recording;
 use leveret_testkit::eventually;
 
-use crate::scene::*;
+use crate::common::*;
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_fatal_outcome_saves_a_flight_with_cuts_that_replays_in_another_process() {
-    let (scene, folder) = (Scene::new(), tempfile::tempdir().unwrap());
+    let (fixture, folder) = (Fixture::shared(), tempfile::tempdir().unwrap());
     let file = folder.path().join("incident.flight");
     let recorder = format!("service.flight_recorder.file = {file:?}");
     let plan = [&recorder, "concurrency = 4", "retry.delays = ['20ms']"];
-    let mut drill = scene.drill(&plan);
+    let mut drill = fixture.drill(&plan);
     for cuts in 1..=3 {
-        scene
+        fixture
             .send((0..100).map(|id| if id % 10 == 0 { failing_until(id, 2) } else { slow(id, 5) }));
         eventually("handlers run", || drill.starts().len() > 100 * cuts - 50);
-        scene.proxy.cut();
+        fixture.proxy.cut();
     }
 
-    scene.send([doing(0, "fatal")]);
+    fixture.send([doing(0, "fatal")]);
 
     assert_eq!(drill.exit_code(), 1);
     let recording = Recording::load(&file).unwrap();
-    assert_eq!(scene.launch(&plan).exit_code(), 1);
+    assert_eq!(fixture.launch(&plan).exit_code(), 1);
     assert_eq!(Recording::load(&file).unwrap(), recording, "a restart keeps the first incident");
     assert_ne!(Recording::load(file.with_extension("flight.latest")).unwrap(), recording);
     recording.replay().unwrap();

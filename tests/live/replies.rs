@@ -9,9 +9,9 @@ use leveret::prelude::*;
 use leveret_testkit::{Method, Process, Trap, eventually, python};
 use smol::stream::StreamExt;
 
+use crate::common::Settled::Ack;
+use crate::common::*;
 use crate::handlers::echo;
-use crate::scene::Fate::Ack;
-use crate::scene::*;
 
 const DIRECT: &str = "amq.rabbitmq.reply-to";
 
@@ -22,52 +22,53 @@ fn reply_to(address: &str) -> BasicProperties {
 #[test]
 #[ignore = "needs a broker"]
 fn a_request_with_no_address_or_whose_queue_is_gone_is_counted_and_acked_after_one_run() {
-    let scene = Scene::new();
-    let service = scene.service(&["retry.delays = ['1ms']"]);
-    let service = Running::start(service.subscribe(Subscriber::new(&scene.queue, echo)));
+    let fixture = Fixture::shared();
+    let service = fixture.service(&["retry.delays = ['1ms']"]);
+    let service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, echo)));
 
-    scene.send([1]);
-    scene.send_with(reply_to(""), 2);
-    scene.send_with(reply_to(&scene.broker.name("gone")), 3);
+    fixture.send([1]);
+    fixture.send_with(reply_to(""), 2);
+    fixture.send_with(reply_to(&fixture.broker.name("gone")), 3);
 
-    scene.wait_for_fates(&[Ack; 3]);
+    fixture.wait_for_settled(&[Ack; 3]);
     let counters = service.queue().counters;
     assert_eq!((counters.received, counters.handled, counters.undeliverable), (3, 3, 3));
-    assert_eq!((counters.replied, scene.proxy.count(Method::PUBLISH)), (0, 1));
+    assert_eq!((counters.replied, fixture.proxy.count(Method::PUBLISH)), (0, 1));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_direct_reply_to_address_gets_one_reply_from_one_run() {
-    let scene = Scene::new();
-    let mut drill = scene.drill(&["retry.delays = ['1ms']"]);
-    let requester = scene.broker.client();
+    let fixture = Fixture::shared();
+    let mut drill = fixture.drill(&["retry.delays = ['1ms']"]);
+    let requester = fixture.broker.client();
     let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
     let mut replies = requester.call(async |channel| {
         channel.basic_consume(DIRECT.into(), "".into(), options, Default::default()).await
     });
 
-    requester.publish_with("", &scene.queue, reply_to(DIRECT), doing(7, "reply").to_string());
+    requester.publish_with("", &fixture.queue, reply_to(DIRECT), doing(7, "reply").to_string());
 
     let reply = requester.call(async |_| replies.next().await.unwrap());
     assert_eq!((id_of(&reply), reply.properties.correlation_id()), (7, &Some("c-1".into())));
-    scene.wait_for_fates(&[Ack]);
+    fixture.wait_for_settled(&[Ack]);
     drill.stop();
-    assert_eq!((drill.started(), scene.proxy.count(Method::PUBLISH)), (vec![7], 1));
+    assert_eq!((drill.started(), fixture.proxy.count(Method::PUBLISH)), (vec![7], 1));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_reply_to_a_missing_fixed_queue_is_a_failed_publish_and_the_request_is_kept() {
-    let scene = Scene::new();
-    let subscriber = Subscriber::new(&scene.queue, echo).reply_to(scene.broker.name("missing"));
-    let service = Running::start(scene.service(&["retry.delays = ['1ms']"]).subscribe(subscriber));
+    let fixture = Fixture::shared();
+    let subscriber = Subscriber::new(&fixture.queue, echo).reply_to(fixture.broker.name("missing"));
+    let service =
+        Running::start(fixture.service(&["retry.delays = ['1ms']"]).subscribe(subscriber));
     eventually("it warns", || service.log().contains("the reply queue does not exist"));
 
-    scene.send([7]);
+    fixture.send([7]);
 
-    let [request] = scene.take(&scene.dlq);
-    assert_eq!((&request.data[..], verdict(&request)), (&b"7"[..], ("reply_failed", 2)));
+    let [request] = fixture.take(&fixture.dlq);
+    assert_eq!((&request.data[..], reason_and_tries(&request)), (&b"7"[..], ("reply_failed", 2)));
     assert_says(header_text(&request, "x-leveret-error"), &["no queue exists"]);
     let queue = service.queue();
     assert_says(&queue.last_failed_publish.unwrap(), &["a reply failed", "no queue exists"]);
@@ -80,51 +81,51 @@ fn a_reply_to_a_missing_fixed_queue_is_a_failed_publish_and_the_request_is_kept(
 #[test]
 #[ignore = "needs a broker"]
 fn a_reply_to_a_missing_exchange_loses_no_request_and_spares_the_consumer() {
-    let scene = Scene::new();
-    let policy = PublishPolicy::new().exchange(scene.broker.name("missing"));
-    let subscriber = Subscriber::new(&scene.queue, echo).reply_to("key").publish_policy(policy);
-    let service = Running::start(scene.service(&[NO_RETRIES]).subscribe(subscriber));
+    let fixture = Fixture::shared();
+    let policy = PublishPolicy::new().exchange(fixture.broker.name("missing"));
+    let subscriber = Subscriber::new(&fixture.queue, echo).reply_to("key").publish_policy(policy);
+    let service = Running::start(fixture.service(&[NO_RETRIES]).subscribe(subscriber));
 
-    scene.send(1..=5);
+    fixture.send(1..=5);
 
-    scene.wait_for_fates(&[Ack; 5]);
-    let mut kept = scene.client.drain(&scene.dlq);
+    fixture.wait_for_settled(&[Ack; 5]);
+    let mut kept = fixture.client.drain(&fixture.dlq);
     kept.sort_by_key(|request| request.data.clone());
     kept.dedup_by_key(|request| request.data.clone());
-    assert_eq!(kept.iter().map(verdict).collect::<Vec<_>>(), [("reply_failed", 1); 5]);
+    assert_eq!(kept.iter().map(reason_and_tries).collect::<Vec<_>>(), [("reply_failed", 1); 5]);
     assert_eq!(service.queue().generation, 1);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_request_is_acked_only_once_its_reply_is_confirmed() {
-    let scene = Scene::new();
-    let replies = scene.broker.name("replies");
-    scene.client.declare(&replies);
-    let drill = scene.drill(&["retry.delays = ['1ms']"]);
-    scene.proxy.trap(Method::PUBLISH, Trap::Cut);
+    let fixture = Fixture::shared();
+    let replies = fixture.broker.name("replies");
+    fixture.client.declare(&replies);
+    let drill = fixture.drill(&["retry.delays = ['1ms']"]);
+    fixture.proxy.trap(Method::PUBLISH, Trap::Cut);
 
-    scene.send_with(reply_to(&replies), doing(7, "reply"));
+    fixture.send_with(reply_to(&replies), doing(7, "reply"));
 
-    eventually("the reply is lost", || scene.proxy.traps_left() == 0);
-    scene.wait_for_fates(&[Ack, Ack]);
-    let [reply] = scene.take(&replies);
+    eventually("the reply is lost", || fixture.proxy.traps_left() == 0);
+    fixture.wait_for_settled(&[Ack, Ack]);
+    let [reply] = fixture.take(&replies);
     assert_eq!((id_of(&reply), drill.attempts(7)), (7, vec![1, 2]));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn pika_reads_the_drills_replies_by_their_native_correlation_ids() {
-    let scene = Scene::new();
-    let drill = scene.drill(&[NO_RETRIES, "concurrency = 4"]);
+    let fixture = Fixture::shared();
+    let drill = fixture.drill(&[NO_RETRIES, "concurrency = 4"]);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/interop/ask_drill.py");
 
-    let arguments = [script, &scene.broker.url(), &scene.queue, "20"];
+    let arguments = [script, &fixture.broker.url(), &fixture.queue, "20"];
     let mut pika = Process::start(Command::new(python()).args(arguments), &[]);
 
     assert_eq!(pika.exit_code(), 0);
     assert_eq!(pika.output(), "20 replies in a queue\n20 direct replies\n");
-    scene.wait_for_fates(&[Ack; 40]);
+    fixture.wait_for_settled(&[Ack; 40]);
     assert_eq!(drill.starts().len(), 40);
 }
 
@@ -132,21 +133,21 @@ fn pika_reads_the_drills_replies_by_their_native_correlation_ids() {
 #[test]
 #[ignore = "needs a broker"]
 fn a_malformed_direct_reply_to_address_harms_no_other_reply() {
-    let scene = Scene::new();
-    let replies = scene.broker.name("replies");
-    scene.client.declare(&replies);
+    let fixture = Fixture::shared();
+    let replies = fixture.broker.name("replies");
+    fixture.client.declare(&replies);
     // They all wait in the queue, so that their replies are in flight together.
-    drop(scene.drill(&[NO_RETRIES]));
-    eventually("the consumer has gone", || scene.client.consumers(&scene.queue) == 0);
+    drop(fixture.drill(&[NO_RETRIES]));
+    eventually("the consumer has gone", || fixture.client.consumers(&fixture.queue) == 0);
     for (id, suffix) in (1..).zip(["", "x", "AAAA.AAAA", "g1h2AA==.!", "é.é.é"]) {
-        scene.send_with(reply_to(&format!("{DIRECT}.{suffix}")), doing(id, "reply"));
+        fixture.send_with(reply_to(&format!("{DIRECT}.{suffix}")), doing(id, "reply"));
     }
-    scene.send_with(reply_to(&replies), doing(6, "reply"));
-    let drill = scene.drill(&[NO_RETRIES]);
+    fixture.send_with(reply_to(&replies), doing(6, "reply"));
+    let drill = fixture.drill(&[NO_RETRIES]);
 
-    scene.wait_for_fates(&[Ack; 6]);
-    let [reply] = scene.take(&replies);
+    fixture.wait_for_settled(&[Ack; 6]);
+    let [reply] = fixture.take(&replies);
     assert_eq!((id_of(&reply), drill.started()), (6, Vec::from_iter(1..=6)));
-    assert!(scene.client.drain(&scene.dlq).iter().all(|letter| id_of(letter) != 6));
-    assert_eq!(scene.proxy.count(Method::CONSUME), 2);
+    assert!(fixture.client.drain(&fixture.dlq).iter().all(|letter| id_of(letter) != 6));
+    assert_eq!(fixture.proxy.count(Method::CONSUME), 2);
 }

@@ -6,30 +6,33 @@ use lapin::ExchangeKind;
 use leveret::prelude::*;
 use leveret_testkit::{Method, eventually, eventually_eq};
 
+use crate::common::Settled::Ack;
+use crate::common::*;
 use crate::handlers::Seen;
-use crate::scene::Fate::Ack;
-use crate::scene::*;
 
 #[test]
 #[ignore = "needs a broker"]
 fn three_retries_are_four_tries_and_one_dead_letter_across_replicas_and_restarts() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let plan = ["retry = { attempts = 3, delays = ['1s'] }"];
-    let mut first_two = [scene.drill(&plan), scene.drill(&plan)];
-    scene.send([doing(1, "error")]);
-    eventually("it has been retried", || scene.fates().len() >= 2);
+    let mut first_two = [fixture.drill(&plan), fixture.drill(&plan)];
+    fixture.send([doing(1, "error")]);
+    eventually("it has been retried", || fixture.settled().len() >= 2);
 
     first_two.iter_mut().for_each(|drill| drill.stop());
-    let mut next_two = [scene.drill(&plan), scene.drill(&plan)];
+    let mut next_two = [fixture.drill(&plan), fixture.drill(&plan)];
 
-    scene.wait_for_depth(&scene.dlq, 1);
+    fixture.wait_for_depth(&fixture.dlq, 1);
     next_two.iter_mut().for_each(|drill| drill.stop());
     let mut tries: Vec<_> = first_two.iter().chain(&next_two).flat_map(|d| d.attempts(1)).collect();
     tries.sort_unstable();
     assert_eq!(tries, [1, 2, 3, 4]);
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!(verdict(&dead), ("error", 4));
-    assert_eq!([&scene.queue, &scene.bucket(1000)].map(|queue| scene.client.depth(queue)), [0, 0]);
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!(reason_and_tries(&dead), ("error", 4));
+    assert_eq!(
+        [&fixture.queue, &fixture.bucket(1000)].map(|queue| fixture.client.depth(queue)),
+        [0, 0]
+    );
 }
 
 async fn retry_once_after(delay_ms: u64, back: State<Seen<u64>>, cx: &Context) -> Outcome {
@@ -43,32 +46,32 @@ async fn retry_once_after(delay_ms: u64, back: State<Seen<u64>>, cx: &Context) -
 #[test]
 #[ignore = "needs a broker"]
 fn a_delay_of_1s_does_not_wait_behind_one_of_60s() {
-    let (scene, back) = (Scene::new(), Seen::<u64>::new());
-    let service = scene.service(&["retry.delays = ['1s', '60s']"]).state(back.clone());
+    let (fixture, back) = (Fixture::shared(), Seen::<u64>::new());
+    let service = fixture.service(&["retry.delays = ['1s', '60s']"]).state(back.clone());
     let _service =
-        Running::start(service.subscribe(Subscriber::new(&scene.queue, retry_once_after)));
+        Running::start(service.subscribe(Subscriber::new(&fixture.queue, retry_once_after)));
 
     let sent = Instant::now();
-    scene.send([60_000, 1_000]);
+    fixture.send([60_000, 1_000]);
 
     eventually_eq("the second is back", vec![1_000], || back.all());
     assert!(sent.elapsed() >= Duration::from_secs(1));
-    assert_eq!(scene.client.depth(&scene.bucket(60_000)), 1);
+    assert_eq!(fixture.client.depth(&fixture.bucket(60_000)), 1);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn retry_after_takes_the_first_bucket_that_is_long_enough_or_else_the_longest() {
-    let scene = Scene::new();
-    let service = scene.service(&["retry.delays = ['10m', '20m']"]).state(Seen::<u64>::new());
+    let fixture = Fixture::shared();
+    let service = fixture.service(&["retry.delays = ['10m', '20m']"]).state(Seen::<u64>::new());
     let service =
-        Running::start(service.subscribe(Subscriber::new(&scene.queue, retry_once_after)));
+        Running::start(service.subscribe(Subscriber::new(&fixture.queue, retry_once_after)));
 
-    scene.send([0, 600_000, 600_001, u64::MAX]);
+    fixture.send([0, 600_000, 600_001, u64::MAX]);
 
-    scene.wait_for_fates(&[Ack; 4]);
+    fixture.wait_for_settled(&[Ack; 4]);
     let bodies = |delay_ms| {
-        scene.take(&scene.bucket(delay_ms)).map(|copy| String::from_utf8(copy.data).unwrap())
+        fixture.take(&fixture.bucket(delay_ms)).map(|copy| String::from_utf8(copy.data).unwrap())
     };
     assert_eq!(bodies(600_000), ["0", "600000"]);
     assert_eq!(bodies(1_200_000), ["600001", &u64::MAX.to_string()]);
@@ -78,14 +81,15 @@ fn retry_after_takes_the_first_bucket_that_is_long_enough_or_else_the_longest() 
 #[test]
 #[ignore = "needs a broker"]
 fn jitter_spreads_retries_over_a_lower_a_plain_and_an_upper_bucket() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let _drill =
-        scene.drill(&["retry = { delays = ['1000s'], jitter = 0.25 }", "prefetch_count = 90"]);
+        fixture.drill(&["retry = { delays = ['1000s'], jitter = 0.25 }", "prefetch_count = 90"]);
 
-    scene.send((0..90).map(|id| doing(id, "retry")));
+    fixture.send((0..90).map(|id| doing(id, "retry")));
 
-    scene.wait_for_fates(&[Ack; 90]);
-    let depths = [750_000, 1_000_000, 1_250_000].map(|ms| scene.client.depth(&scene.bucket(ms)));
+    fixture.wait_for_settled(&[Ack; 90]);
+    let depths =
+        [750_000, 1_000_000, 1_250_000].map(|ms| fixture.client.depth(&fixture.bucket(ms)));
     assert!(depths.iter().sum::<u32>() == 90 && !depths.contains(&0), "{depths:?}");
 }
 
@@ -95,14 +99,14 @@ fn a_permanent_error_is_dead_lettered_without_a_retry() {
     async fn parse(text: String) -> Result<(), Outcome> {
         text.parse::<u32>().permanent().map(drop)
     }
-    let scene = Scene::new();
-    let service = scene.service(&["retry.delays = ['10m']"]);
-    let _service = Running::start(service.subscribe(Subscriber::new(&scene.queue, parse)));
+    let fixture = Fixture::shared();
+    let service = fixture.service(&["retry.delays = ['10m']"]);
+    let _service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, parse)));
 
-    scene.send(["\"twelve\""]);
+    fixture.send(["\"twelve\""]);
 
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!(verdict(&dead), ("dead_letter", 1));
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!(reason_and_tries(&dead), ("dead_letter", 1));
     assert_eq!(header_text(&dead, "x-leveret-error"), "invalid digit found in string");
 }
 
@@ -113,96 +117,102 @@ fn a_retry_after_a_fanout_reaches_no_other_queue_and_the_handler_sees_the_first_
         routes.note([cx.exchange().into(), cx.routing_key().into()]);
         if cx.attempt() <= 2 { Outcome::retry() } else { Outcome::ack() }
     }
-    let (scene, routes) = (Scene::new(), Seen::<[String; 2]>::new());
-    let [exchange, other] = ["fanout", "other"].map(|stem| scene.broker.name(stem));
-    scene.client.declare_exchange(&exchange, ExchangeKind::Fanout);
-    scene.client.declare(&other);
-    scene.client.bind(&other, &exchange, "");
+    let (fixture, routes) = (Fixture::shared(), Seen::<[String; 2]>::new());
+    let [exchange, other] = ["fanout", "other"].map(|stem| fixture.broker.name(stem));
+    fixture.client.declare_exchange(&exchange, ExchangeKind::Fanout);
+    fixture.client.declare(&other);
+    fixture.client.bind(&other, &exchange, "");
     let binding = format!("bindings = [{{ exchange = {exchange:?}, kind = 'fanout' }}]");
-    let service = scene.service(&["retry = { attempts = 2, delays = ['1ms'] }", &binding]);
+    let service = fixture.service(&["retry = { attempts = 2, delays = ['1ms'] }", &binding]);
     let service =
-        service.state(routes.clone()).subscribe(Subscriber::new(&scene.queue, fail_twice));
+        service.state(routes.clone()).subscribe(Subscriber::new(&fixture.queue, fail_twice));
     let _service = Running::start(service);
 
-    scene.client.publish_with(&exchange, "order.placed", Default::default(), "1");
+    fixture.client.publish_with(&exchange, "order.placed", Default::default(), "1");
 
-    scene.wait_for_fates(&[Ack; 3]);
+    fixture.wait_for_settled(&[Ack; 3]);
     assert_eq!(routes.all(), vec![[exchange, "order.placed".into()]; 3]);
-    assert_eq!(scene.client.depth(&other), 1);
+    assert_eq!(fixture.client.depth(&other), 1);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_retry_that_expires_into_a_full_queue_arrives_later() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     // The broker would try again after three minutes. A bucket reads this when it is declared.
     let shorten =
         "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 5000).";
-    scene.broker.ctl(&["eval", shorten]);
+    fixture.broker.ctl(&["eval", shorten]);
     let plan = ["retry.delays = ['1ms']", "retention.main.messages = 1"];
-    scene.drill(&plan).stop();
-    scene.send([good(1)]);
+    fixture.drill(&plan).stop();
+    fixture.send([good(1)]);
 
     let copy = headers([("x-leveret-attempt", 1_i64.into())]);
-    scene.client.publish_with("", &scene.bucket(1), copy, good(2).to_string());
-    scene.wait_for_depth(&scene.bucket(1), 0);
+    fixture.client.publish_with("", &fixture.bucket(1), copy, good(2).to_string());
+    fixture.wait_for_depth(&fixture.bucket(1), 0);
     // Nothing shows the moment when the broker's first try is refused.
     std::thread::sleep(Duration::from_secs(1));
-    assert_eq!(scene.client.depth(&scene.queue), 1);
-    let drill = scene.drill(&plan);
+    assert_eq!(fixture.client.depth(&fixture.queue), 1);
+    let drill = fixture.drill(&plan);
 
-    scene.wait_for_fates(&[Ack, Ack]);
+    fixture.wait_for_settled(&[Ack, Ack]);
     assert_eq!((drill.started(), drill.attempts(2)), (vec![1, 2], vec![2]));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn an_external_queue_gains_retries_and_dead_letters_without_being_declared() {
-    let scene = Scene::new();
-    scene.client.declare_with(&scene.queue, table([("x-max-length", 77.into())]));
-    let drill = scene.drill(&[EXTERNAL, "retry.delays = ['1ms']"]);
+    let fixture = Fixture::shared();
+    fixture.client.declare_with(&fixture.queue, table([("x-max-length", 77.into())]));
+    let drill = fixture.drill(&[EXTERNAL, "retry.delays = ['1ms']"]);
 
-    scene.send([failing_until(1, 2), doing(2, "error")]);
+    fixture.send([failing_until(1, 2), doing(2, "error")]);
 
-    scene.wait_for_fates(&[Ack; 4]);
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!((id_of(&dead), verdict(&dead), drill.attempts(1)), (2, ("error", 2), vec![1, 2]));
-    assert_eq!(scene.proxy.declared_queues(), [scene.dlq.clone(), scene.bucket(1)].into());
+    fixture.wait_for_settled(&[Ack; 4]);
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!(
+        (id_of(&dead), reason_and_tries(&dead), drill.attempts(1)),
+        (2, ("error", 2), vec![1, 2])
+    );
+    assert_eq!(fixture.proxy.declared_queues(), [fixture.dlq.clone(), fixture.bucket(1)].into());
     assert_eq!(drill.log().matches("dead-letter route").count(), 1);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_key_keeps_its_order_across_retries_and_its_dead_letter() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let retry = "retry = { attempts = 2, delays = ['50ms'] }";
-    let drill = scene.drill(&["partition_by = 'header:account'", "concurrency = 4", retry]);
+    let drill = fixture.drill(&["partition_by = 'header:account'", "concurrency = 4", retry]);
 
     for body in [failing_until(1, 3), doing(2, "error"), good(3)] {
-        scene.send_with(headers([("account", text("a"))]), body);
+        fixture.send_with(headers([("account", text("a"))]), body);
     }
 
-    scene.wait_for_fates(&[Ack; 3]);
+    fixture.wait_for_settled(&[Ack; 3]);
     let runs = [1, 1, 1, 2, 2, 2, 3].map(|id| [format!("start {id}"), format!("end {id}")]);
-    assert_eq!(drill.story()[1..], runs.concat());
-    let [dead] = scene.take(&scene.dlq);
-    assert_eq!((id_of(&dead), verdict(&dead), drill.attempts(1)), (2, ("error", 3), vec![1, 2, 3]));
-    assert_eq!(scene.proxy.count(Method::PUBLISH), 1, "retries stay in place");
+    assert_eq!(drill.events()[1..], runs.concat());
+    let [dead] = fixture.take(&fixture.dlq);
+    assert_eq!(
+        (id_of(&dead), reason_and_tries(&dead), drill.attempts(1)),
+        (2, ("error", 3), vec![1, 2, 3])
+    );
+    assert_eq!(fixture.proxy.count(Method::PUBLISH), 1, "retries stay in place");
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_waiting_key_holds_up_only_its_own_messages_which_return_in_order() {
-    let scene = Scene::new();
-    let mut drill = scene.drill(&["partition_by = 'header:account'", "retry.delays = ['10m']"]);
+    let fixture = Fixture::shared();
+    let mut drill = fixture.drill(&["partition_by = 'header:account'", "retry.delays = ['10m']"]);
 
     for (account, body) in [("a", doing(1, "retry")), ("a", good(2)), ("b", good(3))] {
-        scene.send_with(headers([("account", text(account))]), body);
+        fixture.send_with(headers([("account", text(account))]), body);
     }
-    scene.send([good(4)]);
+    fixture.send([good(4)]);
 
-    scene.wait_for_fates(&[Ack, Ack]);
+    fixture.wait_for_settled(&[Ack, Ack]);
     drill.stop();
     assert_eq!(drill.started(), [1, 3, 4]);
-    assert_eq!(scene.take(&scene.queue).each_ref().map(id_of), [1, 2]);
+    assert_eq!(fixture.take(&fixture.queue).each_ref().map(id_of), [1, 2]);
 }

@@ -13,8 +13,8 @@ use leveret_core::port::{self, Endpoint, Identity};
 use leveret_core::{Confirm, FaultKind};
 use leveret_testkit::{Broker, Drill, Pki, in_time};
 
+use crate::common::{Fixture, assert_says, doing, entry, good, id_of};
 use crate::raw::Raw;
-use crate::scene::{Scene, assert_says, doing, entry, good, id_of};
 use crate::transport_port::{Expect, attempt, connect, consumer, message, publisher};
 
 /// Two TLS listeners on the running broker, which last until it stops.
@@ -79,12 +79,12 @@ fn alert(endpoint: Endpoint) -> String {
 #[test]
 #[ignore = "needs a broker"]
 fn a_service_consumes_and_replies_over_tls_with_the_systems_roots_or_a_certificate_login() {
-    let scene = Scene::new();
-    let Listeners { pki, open_port, mutual_port } = Listeners::start(&scene.broker);
-    let replies = scene.broker.name("replies");
-    scene.client.declare(&scene.queue);
-    scene.client.declare(&replies);
-    // As Notepad saves them.
+    let fixture = Fixture::shared();
+    let Listeners { pki, open_port, mutual_port } = Listeners::start(&fixture.broker);
+    let replies = fixture.broker.name("replies");
+    fixture.client.declare(&fixture.queue);
+    fixture.client.declare(&replies);
+    // These copies have a byte order mark and CRLF line ends, as Notepad writes them.
     for file in ["ca.pem", "client.pem", "client.key"] {
         pki.write(
             &format!("dos-{file}"),
@@ -103,14 +103,19 @@ fn a_service_consumes_and_replies_over_tls_with_the_systems_roots_or_a_certifica
         [(by_password, &[("SSL_CERT_FILE", &*roots)][..]), (by_certificate, &[])]
     {
         let queue =
-            format!("{}\ntopology = 'external'\non_failure = 'reject'", entry(&scene.queue));
+            format!("{}\ntopology = 'external'\non_failure = 'reject'", entry(&fixture.queue));
         let mut drill = Drill::launch(&format!("[connection]\n{connection}\n{queue}"), environment);
-        Raw::connect(&scene.broker).publish("", scene.queue.as_bytes(), &[4, 0, 1, 0xff], b"{}");
+        Raw::connect(&fixture.broker).publish(
+            "",
+            fixture.queue.as_bytes(),
+            &[4, 0, 1, 0xff],
+            b"{}",
+        );
         let request = BasicProperties::default().with_reply_to(replies.as_str().into());
-        scene.send_with(request, doing(1, "reply"));
-        scene.send([good(2)]);
+        fixture.send_with(request, doing(1, "reply"));
+        fixture.send([good(2)]);
 
-        assert_eq!(id_of(&scene.client.take(&replies)), 1);
+        assert_eq!(id_of(&fixture.client.take(&replies)), 1);
         drill.wait_for("end 2");
         drill.wait_for_log("its correlation id is not UTF-8");
         drill.stop();
@@ -136,10 +141,13 @@ fn only_a_peer_that_is_trusted_rightly_named_and_satisfied_is_connected_to() {
     let refused = in_time("a refusal", attempt(wrong_password, 600, "tls")).err().unwrap();
     assert_eq!(refused.kind(), FaultKind::AccessRefused, "{refused}");
 
-    // A body that fills the socket's buffers, and then the switch under the TLS session.
+    // A large body fills the socket's buffers, and then the socket is shut under the TLS session.
     let (connection, queue) = (connect(secured(mutual_port, &pki, Some(&pki))), broker.name("q"));
     broker.client().declare(&queue);
-    assert_eq!(publisher(&connection).fate_of(message(&queue, vec![7; 4 << 20])), Confirm::Taken);
+    assert_eq!(
+        publisher(&connection).confirm_of(message(&queue, vec![7; 4 << 20])),
+        Confirm::Taken
+    );
     let mut channel = consumer(&connection, &queue);
     assert!(channel.delivery().message.body == vec![7; 4 << 20]);
     connection.abort();

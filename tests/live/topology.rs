@@ -6,14 +6,14 @@ use lapin::options::BasicPublishOptions;
 use lapin::{BasicProperties, ExchangeKind};
 use serde_json::{Value, json};
 
-use crate::scene::Fate::Ack;
-use crate::scene::*;
+use crate::common::Settled::Ack;
+use crate::common::*;
 
 #[test]
 #[ignore = "needs a broker"]
 fn the_broker_lists_each_queue_with_its_type_retention_and_dead_letter_route() {
-    let scene = Scene::new();
-    let _drill = scene.drill(&[
+    let fixture = Fixture::shared();
+    let _drill = fixture.drill(&[
         "type = 'quorum'",
         "retry.delays = ['2s']",
         "retention.main = { messages = 100, bytes = 1000 }",
@@ -21,7 +21,7 @@ fn the_broker_lists_each_queue_with_its_type_retention_and_dead_letter_route() {
         "retention.dead_letter = { messages = 300, bytes = 3000 }",
     ]);
 
-    let rows = scene.broker.list(&["list_queues", "name", "durable", "arguments"]);
+    let rows = fixture.broker.list(&["list_queues", "name", "durable", "arguments"]);
 
     let arguments_of = |queue: &str| {
         let row = rows.iter().find(|row| row["name"] == queue && row["durable"] == true).unwrap();
@@ -32,28 +32,34 @@ fn the_broker_lists_each_queue_with_its_type_retention_and_dead_letter_route() {
     let main = json!({
         "x-queue-type": "quorum", "x-delivery-limit": 20,
         "x-max-length": 100, "x-max-length-bytes": 1000, "x-overflow": "reject-publish",
-        "x-dead-letter-exchange": "", "x-dead-letter-routing-key": scene.dlq,
+        "x-dead-letter-exchange": "", "x-dead-letter-routing-key": fixture.dlq,
         "x-dead-letter-strategy": "at-least-once",
     });
     let bucket = json!({
         "x-queue-type": "quorum", "x-message-ttl": 2000,
         "x-max-length": 200, "x-max-length-bytes": 2000, "x-overflow": "reject-publish",
-        "x-dead-letter-exchange": "", "x-dead-letter-routing-key": scene.queue,
+        "x-dead-letter-exchange": "", "x-dead-letter-routing-key": fixture.queue,
         "x-dead-letter-strategy": "at-least-once",
     });
     let dlq = json!({
         "x-queue-type": "quorum", "x-delivery-limit": i32::MAX,
         "x-max-length": 300, "x-max-length-bytes": 3000, "x-overflow": "reject-publish",
     });
-    assert_eq!(arguments_of(&scene.queue), main);
-    assert_eq!(arguments_of(&scene.bucket(2000)), bucket);
-    assert_eq!(arguments_of(&scene.dlq), dlq);
+    assert_eq!(arguments_of(&fixture.queue), main);
+    assert_eq!(arguments_of(&fixture.bucket(2000)), bucket);
+    assert_eq!(arguments_of(&fixture.dlq), dlq);
 }
 
 /// Whether the broker acks the publish, routed or not.
-fn offer(scene: &Scene, exchange: &str, key: &str, properties: BasicProperties, id: u64) -> bool {
+fn offer(
+    fixture: &Fixture,
+    exchange: &str,
+    key: &str,
+    properties: BasicProperties,
+    id: u64,
+) -> bool {
     let (options, body) = (BasicPublishOptions::default(), good(id).to_string());
-    let confirm = scene.client.call(async |channel| {
+    let confirm = fixture.client.call(async |channel| {
         channel
             .basic_publish(exchange.into(), key.into(), options, body.as_bytes(), properties)
             .await?
@@ -65,9 +71,9 @@ fn offer(scene: &Scene, exchange: &str, key: &str, properties: BasicProperties, 
 #[test]
 #[ignore = "needs a broker"]
 fn each_kind_of_exchange_routes_what_its_binding_matches_and_nothing_else() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let [direct, topic, fanout, by_headers] =
-        ["direct", "topic", "fanout", "headers"].map(|kind| scene.broker.name(kind));
+        ["direct", "topic", "fanout", "headers"].map(|kind| fixture.broker.name(kind));
     let bindings = format!(
         "bindings = [
             {{ exchange = {direct:?}, kind = 'direct', key = 'paid' }},
@@ -77,7 +83,7 @@ fn each_kind_of_exchange_routes_what_its_binding_matches_and_nothing_else() {
             {{ exchange = 'amq.topic', key = '{topic}.#' }},
         ]"
     );
-    let drill = scene.drill(&[NO_RETRIES, &bindings]);
+    let drill = fixture.drill(&[NO_RETRIES, &bindings]);
 
     let routes = [
         (&*direct, "unpaid", 0),
@@ -90,10 +96,10 @@ fn each_kind_of_exchange_routes_what_its_binding_matches_and_nothing_else() {
         ("amq.topic", &format!("{topic}.a.b"), 0),
     ];
     for (id, (exchange, key, version)) in (1..).zip(routes) {
-        assert!(offer(&scene, exchange, key, headers([("v", version.into())]), id));
+        assert!(offer(&fixture, exchange, key, headers([("v", version.into())]), id));
     }
 
-    scene.wait_for_fates(&[Ack; 5]);
+    fixture.wait_for_settled(&[Ack; 5]);
     assert_eq!(drill.started(), [2, 4, 6, 7, 8]);
     assert_eq!(drill.starts()[1].routing_key, "order.placed");
 }
@@ -101,58 +107,58 @@ fn each_kind_of_exchange_routes_what_its_binding_matches_and_nothing_else() {
 #[test]
 #[ignore = "needs a broker"]
 fn a_changed_limit_is_terminal_and_names_the_queue_the_argument_both_values_and_the_way_out() {
-    let scene = Scene::new();
-    scene.drill(&[NO_RETRIES, "retention.main.messages = 100"]).stop();
-    scene.send([good(1)]);
+    let fixture = Fixture::shared();
+    fixture.drill(&[NO_RETRIES, "retention.main.messages = 100"]).stop();
+    fixture.send([good(1)]);
 
-    let mut drill = scene.launch(&[NO_RETRIES, "retention.main.messages = 200"]);
+    let mut drill = fixture.launch(&[NO_RETRIES, "retention.main.messages = 200"]);
 
     assert_eq!(drill.exit_code(), 1);
-    let queue = format!("queue {:?} already exists with a different x-max-length", scene.queue);
+    let queue = format!("queue {:?} already exists with a different x-max-length", fixture.queue);
     let values = "the broker has 100, and this service declares 200";
     assert_says(&drill.log(), &[&queue, values, "change the key retention.main", "external"]);
-    assert_eq!((drill.output(), scene.client.depth(&scene.queue)), (String::new(), 1));
+    assert_eq!((drill.output(), fixture.client.depth(&fixture.queue)), (String::new(), 1));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_plain_queue_that_exists_is_a_mismatch_whose_way_out_works() {
-    let scene = Scene::new();
-    scene.client.declare(&scene.queue);
-    scene.send([good(1)]);
+    let fixture = Fixture::shared();
+    fixture.client.declare(&fixture.queue);
+    fixture.send([good(1)]);
 
-    let mut drill = scene.launch(&[NO_RETRIES]);
+    let mut drill = fixture.launch(&[NO_RETRIES]);
 
     assert_eq!(drill.exit_code(), 1);
     assert_says(&drill.log(), &["the broker has none", "set topology = \"external\""]);
-    scene.drill(&[NO_RETRIES, EXTERNAL]).wait_for("end 1");
+    fixture.drill(&[NO_RETRIES, EXTERNAL]).wait_for("end 1");
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_changed_queue_type_or_exchange_kind_is_explained() {
-    let scene = Scene::new();
-    let exchange = scene.broker.name("shop");
-    scene.client.declare_exchange(&exchange, ExchangeKind::Topic);
+    let fixture = Fixture::shared();
+    let exchange = fixture.broker.name("shop");
+    fixture.client.declare_exchange(&exchange, ExchangeKind::Topic);
     let binding = format!("bindings = [{{ exchange = {exchange:?}, kind = 'fanout' }}]");
 
-    let mut wrong_kind = scene.launch(&[NO_RETRIES, &binding]);
+    let mut wrong_kind = fixture.launch(&[NO_RETRIES, &binding]);
     assert_eq!(wrong_kind.exit_code(), 1);
-    let mut wrong_type = scene.launch(&[NO_RETRIES, "type = 'quorum'"]);
+    let mut wrong_type = fixture.launch(&[NO_RETRIES, "type = 'quorum'"]);
     assert_eq!(wrong_type.exit_code(), 1);
 
     let values = "the broker has \"topic\", and this service declares \"fanout\"";
     assert_says(&wrong_kind.log(), &[&exchange, values, "change the binding's kind"]);
-    assert_says(&wrong_type.log(), &[&format!("{:?}", scene.queue), "change the key type"]);
+    assert_says(&wrong_type.log(), &[&format!("{:?}", fixture.queue), "change the key type"]);
 }
 
 /// The recipe in `docs/config.md`.
 #[test]
 #[ignore = "needs a broker"]
 fn a_policy_lowers_a_declared_limit_and_moves_an_undeclared_one_both_ways() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let [quorum, undeclared] =
-        ["quorum", "undeclared"].map(|stem| format!("{}-{stem}", scene.queue));
+        ["quorum", "undeclared"].map(|stem| format!("{}-{stem}", fixture.queue));
     let (limit, entries) = ("retention.main.messages = 6", [entry(&quorum), entry(&undeclared)]);
     let plan = [
         NO_RETRIES,
@@ -164,15 +170,23 @@ fn a_policy_lowers_a_declared_limit_and_moves_an_undeclared_one_both_ways() {
         &entries[1],
         NO_RETRIES,
     ];
-    scene.drill(&plan).stop();
+    fixture.drill(&plan).stop();
     let room_under_policy = |messages: u32| {
-        let pattern = format!("^{}(-quorum|-undeclared)?$", scene.queue);
+        let pattern = format!("^{}(-quorum|-undeclared)?$", fixture.queue);
         let policy = json!({ "max-length": messages, "overflow": "reject-publish" }).to_string();
-        scene.broker.ctl(&["set_policy", &scene.queue, &pattern, &policy, "--apply-to", "queues"]);
-        [&scene.queue, &quorum, &undeclared].map(|queue| {
-            let taken =
-                (0..20).take_while(|&id| offer(&scene, "", queue, Default::default(), id)).count();
-            assert_eq!(scene.client.drain(queue).len(), taken, "none is dropped");
+        fixture.broker.ctl(&[
+            "set_policy",
+            &fixture.queue,
+            &pattern,
+            &policy,
+            "--apply-to",
+            "queues",
+        ]);
+        [&fixture.queue, &quorum, &undeclared].map(|queue| {
+            let taken = (0..20)
+                .take_while(|&id| offer(&fixture, "", queue, Default::default(), id))
+                .count();
+            assert_eq!(fixture.client.drain(queue).len(), taken, "none is dropped");
             taken
         })
     };
@@ -180,5 +194,5 @@ fn a_policy_lowers_a_declared_limit_and_moves_an_undeclared_one_both_ways() {
     // A quorum queue takes one more than its limit.
     assert_eq!(room_under_policy(2), [2, 3, 2]);
     assert_eq!(room_under_policy(9), [6, 7, 9]);
-    scene.drill(&plan).stop();
+    fixture.drill(&plan).stop();
 }

@@ -38,7 +38,7 @@ fn a_topology_is_declared_checked_used_and_deleted() {
     });
     let mut sent = message("order.placed", "body");
     sent.exchange = exchange;
-    assert_eq!(channel.fate_of(sent.clone()), Confirm::Taken);
+    assert_eq!(channel.confirm_of(sent.clone()), Confirm::Taken);
 
     let state = channel.ask(Request::CheckQueue { name: name() });
     assert_eq!(state, Answer::Queue { ready: 1, consumers: 0 });

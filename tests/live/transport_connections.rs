@@ -17,7 +17,7 @@ fn a_wrong_password_is_refused_access_and_is_not_repeated() {
     let mut endpoint = broker.endpoint();
     endpoint.password = Password::new("not-the-password");
 
-    // The broker's words race with its hanging up.
+    // The broker may close the socket before its reason arrives.
     for _ in 0..20 {
         let fault = refusal(endpoint.clone());
 

@@ -78,7 +78,7 @@ pub(crate) trait Expect: Channel {
     }
 
     #[track_caller]
-    fn fate_of(&mut self, message: Message) -> Confirm {
+    fn confirm_of(&mut self, message: Message) -> Confirm {
         self.publish(PublishId(0), message, true);
         self.confirm().1
     }

@@ -1,4 +1,4 @@
-//! The lapin transport: publishes and their fates.
+//! The lapin transport: publishes and their confirms.
 
 use std::collections::BTreeMap;
 
@@ -71,7 +71,7 @@ fn every_property_and_type_of_header_comes_back_as_it_was_sent() {
         cluster_id: Some("east".into()),
     };
 
-    assert_eq!(publisher(&connection).fate_of(sent.clone()), Confirm::Taken);
+    assert_eq!(publisher(&connection).confirm_of(sent.clone()), Confirm::Taken);
 
     let received = consumer(&connection, &queue).delivery().message;
     assert_eq!(received.properties, sent.properties);
@@ -95,10 +95,10 @@ fn an_unsendable_publish_harms_no_other() {
         with_header(&queue, "numbers", vec![Value::F32(f32::INFINITY)].into()),
         padded(room + 1),
     ] {
-        assert_eq!(channel.fate_of(unsendable), Confirm::Unsendable);
+        assert_eq!(channel.confirm_of(unsendable), Confirm::Unsendable);
     }
 
-    assert_eq!(channel.fate_of(padded(room)), Confirm::Taken);
+    assert_eq!(channel.confirm_of(padded(room)), Confirm::Taken);
     assert_eq!(broker.client().depth(&queue), 1);
 }
 
@@ -118,10 +118,10 @@ fn of_thousands_in_flight_exactly_every_seventh_is_returned() {
             channel.publish(PublishId(id), message, true);
         }
 
-        let fates: BTreeMap<_, _> = (0..PUBLISHES).map(|_| channel.confirm()).collect();
+        let confirms: BTreeMap<_, _> = (0..PUBLISHES).map(|_| channel.confirm()).collect();
         for id in 0..PUBLISHES {
             let expected = if id % 7 == 0 { Confirm::Returned } else { Confirm::Taken };
-            assert_eq!(fates[&PublishId(id)], expected, "{id} to {kind}, mode {delivery_mode}");
+            assert_eq!(confirms[&PublishId(id)], expected, "{id} to {kind}, mode {delivery_mode}");
         }
         channel.ask(Request::DeleteQueue { name: queue });
     }
@@ -148,8 +148,8 @@ fn returns_among_nacks_and_publishes_that_are_not_mandatory_find_their_own() {
         channel.publish(id, message(queue, "the same body"), *mandatory);
     }
 
-    let fates: BTreeMap<_, _> = cases().map(|_| channel.confirm()).collect();
-    cases().for_each(|(id, (_, _, expected))| assert_eq!(fates[&id], *expected, "{id:?}"));
+    let confirms: BTreeMap<_, _> = cases().map(|_| channel.confirm()).collect();
+    cases().for_each(|(id, (_, _, expected))| assert_eq!(confirms[&id], *expected, "{id:?}"));
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_publish_to_a_missing_exchange_closes_only_its_channel() {
     channel.publish(PublishId(1), misdirected, true);
 
     assert_eq!(channel.closed().kind(), FaultKind::NotFound);
-    assert_eq!(publisher(&connection).fate_of(Message::default()), Confirm::Returned);
+    assert_eq!(publisher(&connection).confirm_of(Message::default()), Confirm::Returned);
 }
 
 #[test]

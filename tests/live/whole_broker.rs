@@ -4,22 +4,18 @@ use std::time::{Duration, Instant};
 
 use lapin::BasicProperties;
 use leveret::prelude::*;
-use leveret_testkit::{Broker, ExclusiveBroker, eventually, eventually_eq};
+use leveret_testkit::{eventually, eventually_eq};
 
+use crate::common::Settled::Ack;
+use crate::common::*;
 use crate::handlers::{Gate, wait_at_gate};
-use crate::scene::Fate::Ack;
-use crate::scene::*;
-
-fn alone() -> Scene<ExclusiveBroker> {
-    Scene::on(Broker::exclusive(), |broker| broker)
-}
 
 #[test]
 #[ignore = "needs a broker"]
 fn copies_outlive_a_broker_crash_with_their_properties_and_the_service_resumes() {
-    let scene = alone();
+    let fixture = Fixture::exclusive();
     let drill =
-        scene.drill(&["retry.delays = ['10m']", "connection.max_reconnect_backoff = '200ms'"]);
+        fixture.drill(&["retry.delays = ['10m']", "connection.max_reconnect_backoff = '200ms'"]);
     let kept = BasicProperties::default()
         .with_content_type("application/json".into())
         .with_content_encoding("identity".into())
@@ -35,24 +31,24 @@ fn copies_outlive_a_broker_crash_with_their_properties_and_the_service_resumes()
         .with_delivery_mode(1)
         .with_expiration("500000".into())
         .with_user_id("guest".into());
-    scene.send_with(sent.clone(), doing(1, "retry"));
-    scene.send_with(sent, doing(2, "dead_letter"));
-    scene.wait_for_fates(&[Ack, Ack]);
+    fixture.send_with(sent.clone(), doing(1, "retry"));
+    fixture.send_with(sent, doing(2, "dead_letter"));
+    fixture.wait_for_settled(&[Ack, Ack]);
 
     // RabbitMQ saves a new quorum queue's registration lazily, and a crash before that empties it.
-    scene.broker.ctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]);
-    scene.broker.kill();
-    scene.broker.start();
+    fixture.broker.ctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]);
+    fixture.broker.kill();
+    fixture.broker.start();
 
-    for (id, queue) in [(1, &scene.bucket(FOREVER_MS)), (2, &scene.dlq)] {
-        let [copy] = scene.take(queue);
+    for (id, queue) in [(1, &fixture.bucket(FOREVER_MS)), (2, &fixture.dlq)] {
+        let [copy] = fixture.take(queue);
         let headers = copy.properties.headers().clone().unwrap();
         assert_eq!(copy.properties, kept.clone().with_delivery_mode(2).with_headers(headers));
         let names = ["tenant", "x-leveret-original-expiration", "x-leveret-original-user-id"];
         assert_eq!(names.map(|name| header_text(&copy, name)), ["acme", "500000", "guest"]);
         assert_eq!(id_of(&copy), id);
     }
-    scene.send([good(3)]);
+    fixture.send([good(3)]);
     drill.wait_for("end 3");
 }
 
@@ -63,9 +59,9 @@ fn under_an_alarm_plain_acks_flow_the_snapshot_says_blocked_and_shutdown_meets_i
         gate.pass().await;
         Reply::new(id)
     }
-    let (scene, gate) = (alone(), Gate::new());
-    let plain = scene.broker.name("plain");
-    let service = scene
+    let (fixture, gate) = (Fixture::exclusive(), Gate::new());
+    let plain = fixture.broker.name("plain");
+    let service = fixture
         .service(&[
             "service.shutdown_timeout = '1s'",
             NO_RETRIES,
@@ -74,20 +70,20 @@ fn under_an_alarm_plain_acks_flow_the_snapshot_says_blocked_and_shutdown_meets_i
             "prefetch_count = 1",
         ])
         .state(gate.clone())
-        .subscribe(Subscriber::new(&scene.queue, reply).reply_to(&scene.dlq))
+        .subscribe(Subscriber::new(&fixture.queue, reply).reply_to(&fixture.dlq))
         .subscribe(Subscriber::new(&plain, wait_at_gate));
     let mut service = Running::start(service);
-    scene.send([1]);
-    scene.client.publish_all(&plain, ["2"; 50]);
+    fixture.send([1]);
+    fixture.client.publish_all(&plain, ["2"; 50]);
 
-    scene.broker.raise_alarm();
+    fixture.broker.raise_alarm();
     gate.open();
 
     eventually("it says blocked", || service.queue().blocked);
-    eventually_eq("plain acks flow", vec![Ack; 50], || scene.fates());
+    eventually_eq("plain acks flow", vec![Ack; 50], || fixture.settled());
     let asked = Instant::now();
     assert_eq!(service.stop().left, 1);
     assert!(asked.elapsed() < Duration::from_secs(9), "it did not wait out a step_timeout");
-    scene.broker.clear_alarm();
-    scene.wait_for_depth(&scene.queue, 1);
+    fixture.broker.clear_alarm();
+    fixture.wait_for_depth(&fixture.queue, 1);
 }

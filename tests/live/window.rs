@@ -7,30 +7,30 @@ use leveret::prelude::*;
 use leveret_testkit::{Method, QueueState, eventually, eventually_eq};
 use serde_json::json;
 
+use crate::common::Settled::Ack;
+use crate::common::*;
 use crate::handlers::{Gate, Seen, wait_at_gate};
-use crate::scene::Fate::Ack;
-use crate::scene::*;
 
 #[test]
 #[ignore = "needs a broker"]
 fn concurrency_4_prefetch_10_and_buffer_6_is_one_consumer_ten_unacked_and_four_handlers() {
-    let (scene, gate) = (Scene::new(), Gate::new());
+    let (fixture, gate) = (Fixture::shared(), Gate::new());
     let plan =
         ["concurrency = 4", "prefetch_count = 10", "delivery_buffer_capacity = 6", NO_RETRIES];
-    let service = scene.service(&plan).state(gate.clone());
-    let service = Running::start(service.subscribe(Subscriber::new(&scene.queue, wait_at_gate)));
+    let service = fixture.service(&plan).state(gate.clone());
+    let service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, wait_at_gate)));
 
-    scene.send(1..=25);
+    fixture.send(1..=25);
 
     eventually_eq("the window is full", (4, 6, 0), || {
         let stages = service.queue().deliveries;
         (stages.running, stages.buffered, stages.held)
     });
     let full = QueueState { consumers: 1, ready: 15, unacked: 10 };
-    eventually_eq("the broker agrees", Some(full), || scene.broker.queue(&scene.queue));
+    eventually_eq("the broker agrees", Some(full), || fixture.broker.queue(&fixture.queue));
     assert_eq!(service.queue().deliveries.running, 4);
     gate.open();
-    scene.wait_for_fates(&[Ack; 25]);
+    fixture.wait_for_settled(&[Ack; 25]);
 }
 
 #[test]
@@ -40,66 +40,66 @@ fn handlers_run_on_all_cores() {
         threads.note(thread::current().id());
         eventually("every core has a handler", || threads.all().len() == cores());
     }
-    let (scene, threads) = (Scene::new(), Seen::<thread::ThreadId>::new());
+    let (fixture, threads) = (Fixture::shared(), Seen::<thread::ThreadId>::new());
     let plan = ["concurrency = 1024", "prefetch_count = 1024", NO_RETRIES];
-    let service = scene.service(&plan).state(threads.clone());
+    let service = fixture.service(&plan).state(threads.clone());
     let _service =
-        Running::start(service.subscribe(Subscriber::new(&scene.queue, block_until_all_run)));
+        Running::start(service.subscribe(Subscriber::new(&fixture.queue, block_until_all_run)));
 
-    scene.send(0..cores());
+    fixture.send(0..cores());
 
-    scene.wait_for_fates(&vec![Ack; cores()]);
+    fixture.wait_for_settled(&vec![Ack; cores()]);
     let distinct: HashSet<_> = threads.all().into_iter().collect();
-    assert_eq!((distinct.len(), scene.client.depth(&scene.dlq)), (cores(), 0));
+    assert_eq!((distinct.len(), fixture.client.depth(&fixture.dlq)), (cores(), 0));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_connection_with_a_2s_heartbeat_survives_handlers_that_block_every_thread_for_10s() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let plan =
         ["concurrency = 1024", "prefetch_count = 1024", "connection.heartbeat = '2s'", NO_RETRIES];
-    let mut drill = scene.drill(&plan);
+    let mut drill = fixture.drill(&plan);
 
-    scene.send((0..cores()).map(|id| json!({ "id": id, "block_ms": 10_000 })));
+    fixture.send((0..cores()).map(|id| json!({ "id": id, "block_ms": 10_000 })));
 
-    scene.wait_for_fates(&vec![Ack; cores()]);
+    fixture.wait_for_settled(&vec![Ack; cores()]);
     drill.stop();
-    assert_eq!((scene.proxy.attempts(), scene.proxy.count(Method::CONSUME)), (1, 1));
-    assert_eq!((drill.starts().len(), scene.client.depth(&scene.queue)), (cores(), 0));
+    assert_eq!((fixture.proxy.attempts(), fixture.proxy.count(Method::CONSUME)), (1, 1));
+    assert_eq!((drill.starts().len(), fixture.client.depth(&fixture.queue)), (cores(), 0));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn after_a_kill_only_the_slow_first_delivery_comes_back() {
-    let scene = Scene::new();
-    let mut drill = scene.drill(&[NO_RETRIES, "concurrency = 2"]);
-    scene.send([slow(1, FOREVER_MS)]);
-    scene.send((2..=10).map(good));
-    scene.wait_for_fates(&[Ack; 9]);
+    let fixture = Fixture::shared();
+    let mut drill = fixture.drill(&[NO_RETRIES, "concurrency = 2"]);
+    fixture.send([slow(1, FOREVER_MS)]);
+    fixture.send((2..=10).map(good));
+    fixture.wait_for_settled(&[Ack; 9]);
 
     drill.kill();
 
-    eventually_eq("the consumer is gone", 0, || scene.client.consumers(&scene.queue));
-    let [back] = scene.take(&scene.queue);
+    eventually_eq("the consumer is gone", 0, || fixture.client.consumers(&fixture.queue));
+    let [back] = fixture.take(&fixture.queue);
     assert_eq!((id_of(&back), back.redelivered), (1, true));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_priority_queue_is_handled_from_the_highest_priority_down() {
-    let scene = Scene::new();
+    let fixture = Fixture::shared();
     let plan = [NO_RETRIES, "max_priority = 9"];
-    scene.drill(&plan).stop();
+    fixture.drill(&plan).stop();
     for priority in [1, 9, 0, 5] {
-        scene.send_with(
+        fixture.send_with(
             lapin::BasicProperties::default().with_priority(priority),
             good(priority.into()),
         );
     }
 
-    let drill = scene.drill(&plan);
+    let drill = fixture.drill(&plan);
 
-    scene.wait_for_fates(&[Ack; 4]);
+    fixture.wait_for_settled(&[Ack; 4]);
     assert_eq!(drill.started(), [9, 5, 1, 0]);
 }

@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use leveret_lapin::trial::{Sent, pass};
+use leveret_lapin::testing::{TestMessage, pass};
 
 const STREAM_BYTES: usize = 2 << 20;
 const ROUNDS: usize = 500;
@@ -22,8 +22,9 @@ fn main() {
         [("bare", &[0, 0][..], 256), ("usual", &usual, 256), ("usual", &usual, 64 << 10)]
     {
         let (address, properties) = (b"orders".to_vec(), properties.to_vec());
-        let message =
-            Sent { address, properties, body_bytes, ..Sent::default() }.frames(1).concat();
+        let message = TestMessage { address, properties, body_bytes, ..TestMessage::default() }
+            .frames(1)
+            .concat();
         let count = STREAM_BYTES / message.len();
         let stream = message.repeat(count);
         // The fastest round is the one that nothing else on the machine disturbed.

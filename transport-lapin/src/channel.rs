@@ -1,4 +1,4 @@
-//! The port's channel.
+//! The port's [`Channel`], over a lapin channel.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -13,41 +13,41 @@ use leveret_core::port::{Answer, Channel, Event, Fault, Request};
 use leveret_core::{FaultKind, PublishId, Settlement, Tag};
 
 use crate::confirms::Confirms;
-use crate::guard::Tray;
-use crate::link::{Fate, Owner};
+use crate::guard::ChannelState;
+use crate::monitor::{ChannelEnd, MonitorHandle};
 use crate::request::{self, Reply};
 use crate::started::Started;
 use crate::{convert, fault};
 
 pub(crate) struct LapinChannel {
-    owner: Arc<Owner>,
+    monitor: Arc<MonitorHandle>,
     lapin: Arc<lapin::Channel>,
-    fate: Arc<Fate>,
-    tray: Arc<Tray>,
+    end: Arc<ChannelEnd>,
+    guard: Arc<ChannelState>,
     connection: ConnectionStatus,
     frame_max: usize,
     request: Option<Started<lapin::Result<Reply>>>,
     consumer: Option<Consumer>,
-    /// The consumer's end is our own doing.
+    /// This side asked for the cancel, so the consumer's end is not reported as the broker's.
     is_cancelling: bool,
     confirms: Confirms,
-    /// What was last reported, from the moment that confirms are asked for.
+    /// The blocked state that was last reported. It is `None` until confirms are asked for.
     reported_blocked: Option<bool>,
     is_closing: bool,
 }
 
 impl LapinChannel {
     pub(crate) fn new(
-        owner: Arc<Owner>,
+        monitor: Arc<MonitorHandle>,
         lapin: lapin::Channel,
-        tray: Arc<Tray>,
+        guard: Arc<ChannelState>,
         connection: ConnectionStatus,
         frame_max: usize,
     ) -> Self {
         Self {
-            fate: owner.0.watch_channel(&lapin),
-            owner,
-            tray,
+            end: monitor.watch_channel(&lapin),
+            monitor,
+            guard,
             lapin: Arc::new(lapin),
             connection,
             frame_max,
@@ -60,8 +60,8 @@ impl LapinChannel {
         }
     }
 
-    fn takes_calls(&self) -> bool {
-        !self.is_closing && self.fate.fault.get().is_none()
+    fn is_usable(&self) -> bool {
+        !self.is_closing && self.end.fault.get().is_none()
     }
 
     /// Closes for `reason`, unless the broker turns out to have closed first.
@@ -70,22 +70,22 @@ impl LapinChannel {
             return;
         }
         self.request = None;
-        let (lapin, fate, consumer) = (self.lapin.clone(), self.fate.clone(), self.consumer.take());
-        self.owner.0.tasks.spawn(async move {
+        let (lapin, end, consumer) = (self.lapin.clone(), self.end.clone(), self.consumer.take());
+        self.monitor.runtime.spawn(async move {
             // lapin ends the connection if our close crosses the broker's. A harmless round trip
             // first lets any refusal of what we have sent arrive.
             let _ = lapin.basic_qos(1, BasicQosOptions::default()).await;
             if lapin.status().connected() {
-                fate.close_reason.get_or_init(|| reason);
-                // The link sees how it ends.
+                end.close_reason.get_or_init(|| reason);
+                // The monitor reports the result.
                 let _ = lapin.close(REPLY_SUCCESS, "OK".into()).await;
             }
-            // Dropped any sooner, it would send a cancel of its own.
+            // The consumer is dropped last, because dropping it on an open channel sends a cancel.
             drop(consumer);
         });
     }
 
-    /// A call of lapin's failed, so the channel is ending. This makes sure of it.
+    /// Closes the channel after a lapin call failed. The monitor then reports why it ended.
     fn fail(&mut self, error: &lapin::Error) -> Poll<Event> {
         self.close_for(fault::of_channel(error));
         Poll::Pending
@@ -108,10 +108,10 @@ impl LapinChannel {
         self.request = None;
         match reply {
             Err(error) => self.fail(&error),
-            // lapin calls a cancel done when the channel dies under it.
+            // lapin reports a cancel as successful when the channel dies during it.
             Ok(_) if !self.lapin.status().connected() => Poll::Pending,
             Ok(Reply::Answer(Answer::Got(Some(got)))) => {
-                let withheld = self.tray.take(got.tag).map(Answer::Withheld);
+                let withheld = self.guard.take(got.tag).map(Answer::Withheld);
                 Poll::Ready(Event::Answered(withheld.unwrap_or(Answer::Got(Some(got)))))
             }
             Ok(Reply::Answer(answer)) => Poll::Ready(Event::Answered(answer)),
@@ -128,9 +128,10 @@ impl LapinChannel {
             Some(Err(error)) => self.fail(&error),
             // lapin marks the channel before it queues the error behind the deliveries.
             _ if !self.lapin.status().connected() => Poll::Pending,
-            // A stand-in has no body, so most deliveries need no look in the tray.
+            // A placeholder has no body, so only an empty delivery needs the guard's lock.
             Some(Ok(delivery)) => Poll::Ready(
-                match delivery.data.is_empty().then(|| self.tray.take(Tag(delivery.delivery_tag))) {
+                match delivery.data.is_empty().then(|| self.guard.take(Tag(delivery.delivery_tag)))
+                {
                     Some(Some(withheld)) => Event::Withheld(withheld),
                     _ => Event::Delivered(convert::delivery(delivery)),
                 },
@@ -146,9 +147,9 @@ impl LapinChannel {
         }
     }
 
-    /// What the link has learned.
-    fn news(&mut self) -> Option<Event> {
-        if let Some(fault) = self.fate.fault.get() {
+    /// The channel's end, or a change of the blocked state, if there is one to report.
+    fn status_event(&mut self) -> Option<Event> {
+        if let Some(fault) = self.end.fault.get() {
             return Some(Event::Closed(fault.clone()));
         }
         let reported = self.reported_blocked.as_mut()?;
@@ -160,7 +161,7 @@ impl LapinChannel {
 
 impl Channel for LapinChannel {
     fn request(&mut self, request: Request) {
-        if !self.takes_calls() {
+        if !self.is_usable() {
             return;
         }
         match request {
@@ -175,12 +176,12 @@ impl Channel for LapinChannel {
     }
 
     fn limit_bodies(&mut self, max_bytes: u64) {
-        self.tray.limit_bodies(max_bytes);
+        self.guard.limit_bodies(max_bytes);
     }
 
     // The first poll queues the frame, and the rest of the future only waits for the write.
     fn settle(&mut self, settlement: Settlement) {
-        if !self.takes_calls() {
+        if !self.is_usable() {
             return;
         }
         let lapin = &self.lapin;
@@ -200,7 +201,7 @@ impl Channel for LapinChannel {
     }
 
     fn publish(&mut self, id: PublishId, message: Message, mandatory: bool) {
-        if !self.takes_calls() {
+        if !self.is_usable() {
             return;
         }
         if self.lapin.status().confirm() {
@@ -215,11 +216,11 @@ impl Channel for LapinChannel {
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
-        // A confirm that came before the channel's end still stands.
+        // Confirms are polled first, because one that arrived before the channel ended is valid.
         if let Poll::Ready(event) = self.poll_confirm(cx) {
             return Poll::Ready(event);
         }
-        if let Some(event) = self.news() {
+        if let Some(event) = self.status_event() {
             return Poll::Ready(event);
         }
         if let Poll::Ready(event) = self.poll_answer(cx) {
@@ -228,8 +229,8 @@ impl Channel for LapinChannel {
         if let Poll::Ready(event) = self.poll_consumer(cx) {
             return Poll::Ready(event);
         }
-        self.fate.waker.register(cx.waker());
-        self.news().map_or(Poll::Pending, Poll::Ready)
+        self.end.waker.register(cx.waker());
+        self.status_event().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

@@ -1,9 +1,9 @@
 //! Publishes in flight, and which of them were returned.
 //!
-//! lapin hangs a return on whichever confirm it completes next. RabbitMQ sends the return first,
-//! and confirms a returned publish before any later one, so the carrier is that publish or an
-//! earlier one. Read in publish order, the confirms therefore show each return while its publish
-//! is still in flight, where its content finds it.
+//! lapin attaches a return to whichever confirm it completes next. RabbitMQ sends the return first,
+//! and confirms a returned publish before any later one, so the return is attached to that publish
+//! or an earlier one. Reading the confirms in publish order therefore finds each return while its
+//! publish is still in flight, and the two are matched by their content.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -32,7 +32,7 @@ pub(crate) struct Confirms {
 struct Publish {
     id: PublishId,
     /// Only a mandatory publish can be returned.
-    ticket: Option<Ticket>,
+    mandatory: Option<MandatoryPublish>,
     confirmation: Started<lapin::Result<Confirmation>>,
 }
 
@@ -53,19 +53,23 @@ impl Confirms {
         };
         let (exchange, key) =
             (ShortString::truncated(exchange), ShortString::truncated(routing_key));
-        let ticket = mandatory.then(|| {
+        let entry = mandatory.then(|| {
             let content = self.fingerprint(&exchange, &key, &properties, &body);
-            self.returns.enter(content)
+            self.returns.insert(content)
         });
         let channel = channel.clone();
         let options = BasicPublishOptions { mandatory, immediate: false };
         let publish: BoxFuture<_> = Box::pin(async move {
             channel.basic_publish(exchange, key, options, &body, properties).await?.await
         });
-        self.in_flight.push_back(Publish { id, ticket, confirmation: Started::new(publish) });
+        self.in_flight.push_back(Publish {
+            id,
+            mandatory: entry,
+            confirmation: Started::new(publish),
+        });
     }
 
-    /// The oldest publish's fate. After an error, the fates of the rest are never told.
+    /// The confirm of the oldest publish. After an error, no other confirm is reported.
     pub(crate) fn poll(
         &mut self,
         cx: &mut Context<'_>,
@@ -74,7 +78,7 @@ impl Confirms {
             return Poll::Ready(Ok((id, Confirm::Unsendable)));
         }
         let Some(oldest) = self.in_flight.front_mut() else { return Poll::Pending };
-        let (id, ticket) = (oldest.id, oldest.ticket);
+        let (id, mandatory) = (oldest.id, oldest.mandatory);
         let confirmation =
             ready!(oldest.confirmation.poll(cx)).inspect_err(|_| *self = Self::default())?;
         self.in_flight.pop_front();
@@ -83,9 +87,9 @@ impl Confirms {
         if let Some(back) = confirmation.take_message() {
             let content =
                 self.fingerprint(&back.exchange, &back.routing_key, &back.properties, &back.data);
-            self.returns.mark(content);
+            self.returns.mark_returned(content);
         }
-        let is_returned = ticket.is_some_and(|ticket| self.returns.leave(ticket));
+        let is_returned = mandatory.is_some_and(|publish| self.returns.remove(publish));
         let confirm = match (is_acked, is_returned) {
             (false, _) => Confirm::Nacked,
             (true, true) => Confirm::Returned,
@@ -111,50 +115,51 @@ impl Confirms {
 struct Fingerprint(u64);
 
 #[derive(Clone, Copy)]
-struct Ticket {
+struct MandatoryPublish {
     content: Fingerprint,
     /// Counts mandatory publishes from 1.
     number: u64,
 }
 
-/// The mandatory publishes in flight, by content. They leave in the order that they entered.
+/// The mandatory publishes in flight, by content. They are removed in the order of insertion.
 #[derive(Default)]
 struct Returns {
-    twins: HashMap<Fingerprint, Twins>,
-    entered: u64,
+    by_content: HashMap<Fingerprint, SameContent>,
+    inserted: u64,
     all_returned_through: u64,
 }
 
-/// Publishes that no return could tell apart.
+/// Publishes with one fingerprint. A return cannot tell them apart, so it marks them all.
 #[derive(Default)]
-struct Twins {
+struct SameContent {
     newest: u64,
     returned_through: u64,
 }
 
 impl Returns {
-    fn enter(&mut self, content: Fingerprint) -> Ticket {
-        self.entered += 1;
-        self.twins.entry(content).or_default().newest = self.entered;
-        Ticket { content, number: self.entered }
+    fn insert(&mut self, content: Fingerprint) -> MandatoryPublish {
+        self.inserted += 1;
+        self.by_content.entry(content).or_default().newest = self.inserted;
+        MandatoryPublish { content, number: self.inserted }
     }
 
-    fn mark(&mut self, content: Fingerprint) {
-        match self.twins.get_mut(&content) {
-            Some(twins) => twins.returned_through = twins.newest,
-            // A plugin has rewritten it, so it could be any. A duplicate is better than a loss.
-            None => self.all_returned_through = self.entered,
+    fn mark_returned(&mut self, content: Fingerprint) {
+        match self.by_content.get_mut(&content) {
+            Some(same) => same.returned_through = same.newest,
+            // A plugin has rewritten the message, so all are marked: a duplicate is better than a
+            // loss.
+            None => self.all_returned_through = self.inserted,
         }
     }
 
-    /// Whether it may have been returned.
-    fn leave(&mut self, ticket: Ticket) -> bool {
-        let Entry::Occupied(twins) = self.twins.entry(ticket.content) else { return true };
-        let returned_through = twins.get().returned_through.max(self.all_returned_through);
-        if twins.get().newest == ticket.number {
-            twins.remove();
+    /// Forgets the publish, and says whether it may have been returned.
+    fn remove(&mut self, publish: MandatoryPublish) -> bool {
+        let Entry::Occupied(same) = self.by_content.entry(publish.content) else { return true };
+        let returned_through = same.get().returned_through.max(self.all_returned_through);
+        if same.get().newest == publish.number {
+            same.remove();
         }
-        ticket.number <= returned_through
+        publish.number <= returned_through
     }
 }
 
@@ -163,27 +168,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_return_marks_its_twins_in_flight_and_no_other_or_later_publish() {
+    fn a_return_marks_the_same_content_in_flight_and_no_other_or_later_publish() {
         let mut returns = Returns::default();
-        let before = [7, 8, 7].map(|content| returns.enter(Fingerprint(content)));
+        let before = [7, 8, 7].map(|content| returns.insert(Fingerprint(content)));
 
-        returns.mark(Fingerprint(7));
-        let after = returns.enter(Fingerprint(7));
+        returns.mark_returned(Fingerprint(7));
+        let after = returns.insert(Fingerprint(7));
 
-        assert_eq!(before.map(|ticket| returns.leave(ticket)), [true, false, true]);
-        assert!(!returns.leave(after));
-        assert!(returns.twins.is_empty());
+        assert_eq!(before.map(|publish| returns.remove(publish)), [true, false, true]);
+        assert!(!returns.remove(after));
+        assert!(returns.by_content.is_empty());
     }
 
     #[test]
     fn a_return_that_matches_nothing_marks_all_in_flight() {
         let mut returns = Returns::default();
-        let before = [1, 2].map(|content| returns.enter(Fingerprint(content)));
+        let before = [1, 2].map(|content| returns.insert(Fingerprint(content)));
 
-        returns.mark(Fingerprint(9));
-        let after = returns.enter(Fingerprint(1));
+        returns.mark_returned(Fingerprint(9));
+        let after = returns.insert(Fingerprint(1));
 
-        assert_eq!(before.map(|ticket| returns.leave(ticket)), [true, true]);
-        assert!(!returns.leave(after));
+        assert_eq!(before.map(|publish| returns.remove(publish)), [true, true]);
+        assert!(!returns.remove(after));
     }
 }

@@ -50,7 +50,7 @@ fn table_in(fields: &FieldTable) -> Table {
     table
 }
 
-/// lapin's parser bounds the depth.
+/// The recursion is bounded, because lapin's parser limits the depth.
 fn value_in(value: &AMQPValue) -> Value {
     match value {
         AMQPValue::Boolean(flag) => Value::Bool(*flag),

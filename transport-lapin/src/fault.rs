@@ -7,8 +7,8 @@ use leveret_core::port::Fault;
 
 /// Why a connection could not be made, or ended.
 pub(crate) fn of_connection(error: &Error) -> Fault {
-    // RabbitMQ 3 answers so to a publish that crashes its channel, such as one to a malformed
-    // direct reply-to address. That is a refusal, and no lost link.
+    // RabbitMQ 3 closes the connection with an internal error when a publish crashes its channel,
+    // as one to a malformed direct reply-to address does. That is a refusal, not a lost link.
     let crashed = matches!(error.kind(), ErrorKind::ProtocolError(refusal)
         if *refusal.kind() == AMQPErrorKind::Hard(AMQPHardError::INTERNALERROR));
     match classify(error) {
@@ -29,20 +29,20 @@ fn classify(error: &Error) -> (FaultKind, String) {
         ErrorKind::IOError(cause) => return (FaultKind::Other, cause.to_string()),
         _ => return (FaultKind::Other, error.to_string()),
     };
-    let words = refusal.get_message().as_str();
+    let text = refusal.get_message().as_str();
     let kind = match refusal.kind() {
         AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => FaultKind::AccessRefused,
         AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) => FaultKind::NotFound,
         AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => FaultKind::PreconditionFailed,
-        // A user without rights to the vhost gets 530, as does a connection limit, which passes.
+        // 530 means no rights to the vhost, or a connection limit. Only the first is permanent.
         AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED)
-            if words.contains("refused for user") && !words.contains("limit") =>
+            if text.contains("refused for user") && !text.contains("limit") =>
         {
             FaultKind::AccessRefused
         }
         _ => FaultKind::Other,
     };
-    (kind, format!("{} {words}", refusal.get_id()))
+    (kind, format!("{} {text}", refusal.get_id()))
 }
 
 #[cfg(test)]
@@ -51,8 +51,8 @@ mod tests {
 
     use super::*;
 
-    fn kind_of(code: u16, words: &str) -> FaultKind {
-        let refusal = AMQPError::from_id(code, words.into()).unwrap();
+    fn kind_of(code: u16, text: &str) -> FaultKind {
+        let refusal = AMQPError::from_id(code, text.into()).unwrap();
         of_connection(&ErrorKind::ProtocolError(refusal).into()).kind()
     }
 

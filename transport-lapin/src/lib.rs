@@ -6,7 +6,7 @@
 //! use leveret_core::port::{ConnectOptions, Endpoint, Fault, Request, Transport};
 //! use leveret_lapin::Lapin;
 //!
-//! # smol::block_on(async {
+//! # futures_lite::future::block_on(async {
 //! let options = ConnectOptions::new(Some(Endpoint::default()), Duration::from_secs(30), "probe");
 //! let connection = Lapin::new().connect(options).await?;
 //! let mut channel = connection.open_channel().await?;
@@ -32,11 +32,11 @@ mod connection;
 mod convert;
 mod fault;
 mod guard;
-mod link;
+mod monitor;
 mod request;
+mod runtime;
 mod socket;
 mod started;
-mod tasks;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -45,7 +45,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Transport};
 
 #[doc(hidden)]
-pub use crate::guard::trial;
+pub use crate::guard::testing;
 #[cfg(feature = "tls")]
 #[doc(hidden)]
 pub use crate::tls::check_tls;
@@ -69,7 +69,7 @@ impl Transport for Lapin {
     }
 }
 
-/// No code of a user's runs under these locks, so poison tells nothing that the panic has not.
+/// Ignores poisoning: no user code runs under these locks, so the panic is already reported.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! The stream under the guard, and the switch that shuts it from outside.
+//! The TCP or TLS stream under the guard, and a handle that shuts it from another thread.
 
 use std::convert::Infallible;
 use std::io;
@@ -8,39 +8,41 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
+use async_channel::{Receiver, Sender};
+use async_io::Async;
+use futures_lite::io::{AsyncRead, AsyncWrite};
 use leveret_core::port::Endpoint;
-use smol::Async;
-use smol::channel::{self, Receiver, Sender};
-use smol::io::{AsyncRead, AsyncWrite};
 
-/// lapin's I/O thread owns this, and drops it as its last act.
+/// lapin's I/O thread owns this, and drops it just before it ends.
 pub(crate) struct Socket {
     tcp: Arc<Async<TcpStream>>,
     is_shut: Arc<AtomicBool>,
-    _held: Sender<Infallible>,
+    _drop_signal: Sender<Infallible>,
 }
 
-/// A hold on a [`Socket`] that does not keep it open.
-pub(crate) struct Switch {
+/// A handle to a [`Socket`] that does not keep it open.
+pub(crate) struct SocketHandle {
     tcp: Weak<Async<TcpStream>>,
     is_shut: Arc<AtomicBool>,
-    held: Receiver<Infallible>,
+    dropped: Receiver<Infallible>,
 }
 
 /// A [`Socket`], or TLS over one.
-pub(crate) type Wire = Box<dyn Duplex>;
+pub(crate) type BoxedSocket = Box<dyn Duplex>;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
 
-pub(crate) async fn open(endpoint: &Endpoint) -> io::Result<(Wire, Switch)> {
+pub(crate) async fn open(endpoint: &Endpoint) -> io::Result<(BoxedSocket, SocketHandle)> {
     match &endpoint.tls {
-        None => dial(endpoint).await.map(|(socket, switch)| (Box::new(socket) as Wire, switch)),
+        None => connect_tcp(endpoint)
+            .await
+            .map(|(socket, socket_handle)| (Box::new(socket) as BoxedSocket, socket_handle)),
         #[cfg(feature = "tls")]
         Some(tls) => {
-            let (socket, switch) = dial(endpoint).await?;
-            Ok((Box::new(crate::tls::secure(socket, tls, &endpoint.host).await?), switch))
+            let (socket, socket_handle) = connect_tcp(endpoint).await?;
+            Ok((Box::new(crate::tls::secure(socket, tls, &endpoint.host).await?), socket_handle))
         }
         #[cfg(not(feature = "tls"))]
         Some(_) => Err(io::Error::other("this transport was built without the feature \"tls\"")),
@@ -48,17 +50,18 @@ pub(crate) async fn open(endpoint: &Endpoint) -> io::Result<(Wire, Switch)> {
 }
 
 /// Connects to each of the host's addresses in turn. A name is resolved on a pool's thread.
-async fn dial(endpoint: &Endpoint) -> io::Result<(Socket, Switch)> {
-    let stream = smol::net::TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
+async fn connect_tcp(endpoint: &Endpoint) -> io::Result<(Socket, SocketHandle)> {
+    let stream = async_net::TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await?;
     stream.set_nodelay(true)?;
     let tcp: Arc<Async<TcpStream>> = stream.into();
     let is_shut = Arc::<AtomicBool>::default();
-    let (holder, held) = channel::bounded(1);
-    let switch = Switch { tcp: Arc::downgrade(&tcp), is_shut: is_shut.clone(), held };
-    Ok((Socket { tcp, is_shut, _held: holder }, switch))
+    let (drop_signal, dropped) = async_channel::bounded(1);
+    let socket_handle =
+        SocketHandle { tcp: Arc::downgrade(&tcp), is_shut: is_shut.clone(), dropped };
+    Ok((Socket { tcp, is_shut, _drop_signal: drop_signal }, socket_handle))
 }
 
-impl Switch {
+impl SocketHandle {
     pub(crate) fn shut(&self) {
         self.is_shut.store(true, Ordering::Release);
         if let Some(tcp) = self.tcp.upgrade() {
@@ -68,8 +71,8 @@ impl Switch {
     }
 
     /// Resolves once the socket has been dropped.
-    pub(crate) async fn released(&self) {
-        let Err(_) = self.held.recv().await;
+    pub(crate) async fn dropped(&self) {
+        let Err(_) = self.dropped.recv().await;
     }
 }
 

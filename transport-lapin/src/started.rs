@@ -2,8 +2,8 @@ use std::task::{Context, Poll, Waker};
 
 use leveret_core::port::BoxFuture;
 
-/// A call of lapin's that has been polled once. That queues its frames, so they go out in the
-/// order of the calls, whenever the results are read.
+/// A lapin call that has been polled once. The first poll queues its frames, so they are sent in
+/// the order of the calls, however late the results are read.
 pub(crate) struct Started<T> {
     call: BoxFuture<T>,
     early_result: Option<T>,

@@ -29,7 +29,7 @@ pub fn check_tls(tls: &Tls, host: &str) -> Result<(), Fault> {
 pub(crate) async fn secure(socket: Socket, tls: &Tls, host: &str) -> io::Result<TlsStream<Socket>> {
     let (tls, host) = (tls.clone(), host.to_owned());
     let (config, name) =
-        smol::unblock(move || prepare(&tls, &host)).await.map_err(io::Error::other)?;
+        blocking::unblock(move || prepare(&tls, &host)).await.map_err(io::Error::other)?;
     TlsConnector::from(Arc::new(config)).connect(name, socket).await.map_err(|error| {
         let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
         let hint = match cause {
@@ -103,7 +103,7 @@ impl Pem<'_> {
     }
 
     fn read(&self) -> Result<Vec<u8>, String> {
-        // Not repeated in the error, since it may be the key itself.
+        // The error does not quote the setting, since it may be the private key itself.
         if self.1.contains("-----BEGIN") {
             return Err(format!("{} must be the path of a file, and not its content", self.0));
         }
@@ -121,7 +121,7 @@ impl Pem<'_> {
         Ok(text.replace('\u{feff}', "").into_bytes())
     }
 
-    /// The parser's own words may quote a line of a key.
+    /// Leaves out the parser's message, because it may quote a line of a private key.
     fn unparsed(&self, error: &pem::Error, wanted: &str) -> String {
         match error {
             pem::Error::NoItemsFound => self.refuse(format!("holds no {wanted} in PEM form")),

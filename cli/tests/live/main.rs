@@ -1,7 +1,7 @@
 //! `leveret dlq` against RabbitMQ.
 
+mod browsing;
 #[path = "../offline/command.rs"]
 mod command;
-mod looking;
+mod dead_letters;
 mod replaying;
-mod scene;

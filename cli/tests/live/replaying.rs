@@ -1,118 +1,116 @@
 use std::collections::BTreeSet;
 
+use leveret_testkit::fields::{table, text};
 use leveret_testkit::lapin::types::AMQPValue;
 use leveret_testkit::lapin::{BasicProperties, ExchangeKind};
-use leveret_testkit::{Broker, Method, Process, Trap, eventually, eventually_eq};
+use leveret_testkit::{Fixture, Method, Process, Trap, eventually, eventually_eq};
 use serde_json::json;
 
-use crate::scene::{Scene, TYPES, table, text};
+use crate::dead_letters::{DeadLetters, TYPES, with_dead_letters};
 
 #[test]
 #[ignore = "needs a broker"]
 fn all_are_replayed_in_order_with_progress() {
-    let broker = Broker::shared();
     for kind in TYPES {
-        let scene = Scene::new(&broker, kind, 700);
+        let fixture = with_dead_letters(kind, 700);
 
-        let tally = scene.dlq("replay --all --json").says(0, "8 replayed, 8 of 700").json(0);
+        let tally = fixture.dlq("replay --all --json").says(0, "8 replayed, 8 of 700").json(0);
 
         assert_eq!([&tally["replayed"], &tally["left"]], [&json!(700), &json!({})]);
-        assert_eq!(scene.numbers(&scene.queue), Vec::from_iter(1..=700));
-        scene.dlq("replay --all").says(0, "replayed 0 messages");
+        assert_eq!(fixture.numbers(&fixture.queue), Vec::from_iter(1..=700));
+        fixture.dlq("replay --all").says(0, "replayed 0 messages");
     }
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn only_the_selected_are_replayed_and_the_rest_keep_their_order() {
-    let broker = Broker::shared();
     for kind in TYPES {
-        let scene = Scene::new(&broker, kind, 0);
+        let fixture = with_dead_letters(kind, 0);
         for number in 1..=12 {
             let reason = ["panic", "error"][number % 2];
             let properties = BasicProperties::default()
                 .with_message_id(format!("m{number}").into())
                 .with_headers(table([("x-leveret-reason", text(reason))]));
-            scene.client.publish_with("", &scene.dlq, properties, number.to_string());
+            fixture.client.publish_with("", &fixture.dlq, properties, number.to_string());
         }
-        scene.bury(13..=400);
-        scene.dlq("list --limit 50").says(0, "50 listed");
+        fixture.add_dead_letters(13..=400);
+        fixture.dlq("list --limit 50").says(0, "50 listed");
 
         let replay = |which: &str| {
-            scene.dlq(&format!("replay {which}")).says(0, "replayed");
-            scene.numbers(&scene.queue)
+            fixture.dlq(&format!("replay {which}")).says(0, "replayed");
+            fixture.numbers(&fixture.queue)
         };
         assert_eq!(replay("--position 2,4-5"), [2, 4, 5]);
         assert_eq!(replay("--message-id m7 --message-id m12"), [7, 12]);
         assert_eq!(replay("--reason panic --limit 2"), [6, 8]);
         assert_eq!(replay("--limit 1"), [1]);
         assert_eq!(replay("--position 6-"), Vec::from_iter(14..=400));
-        scene.dlq("replay --message-id m7").says(1, "replayed 0 messages");
-        assert_eq!(scene.numbers(&scene.dlq), [3, 9, 10, 11, 13], "{kind}");
+        fixture.dlq("replay --message-id m7").says(1, "replayed 0 messages");
+        assert_eq!(fixture.numbers(&fixture.dlq), [3, 9, 10, 11, 13], "{kind}");
     }
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_replay_reaches_that_queue_alone_and_ends_though_the_service_fails_them_all_again() {
-    let broker = Broker::shared();
     for kind in TYPES {
-        let scene = Scene::undeclared(&broker);
-        let (exchange, sibling) = (broker.name("shop"), broker.name("sibling"));
-        scene.client.declare_exchange(&exchange, ExchangeKind::Fanout);
-        scene.client.declare(&sibling);
-        scene.client.bind(&sibling, &exchange, "");
-        let drill = scene.drill(&format!(
+        let fixture = Fixture::shared();
+        let (exchange, sibling) = (fixture.broker.name("shop"), fixture.broker.name("sibling"));
+        fixture.client.declare_exchange(&exchange, ExchangeKind::Fanout);
+        fixture.client.declare(&sibling);
+        fixture.client.bind(&sibling, &exchange, "");
+        let drill = fixture.drill(&[&format!(
             "type = {kind:?}\nretry.delays = ['1ms']\n\
              bindings = [{{ exchange = {exchange:?}, kind = 'fanout' }}]"
-        ));
+        )]);
         let cc = table([("CC", AMQPValue::FieldArray(vec![text(&sibling)].into()))]);
-        for (id, deed) in (0..30).zip(["error", "drop"].into_iter().cycle()) {
-            let (properties, body) = (BasicProperties::default(), json!({ "id": id, "do": deed }));
-            scene.client.publish_with(
+        for (id, action) in (0..30).zip(["error", "drop"].into_iter().cycle()) {
+            let (properties, body) =
+                (BasicProperties::default(), json!({ "id": id, "do": action }));
+            fixture.client.publish_with(
                 &exchange,
                 "order.new",
                 properties.with_headers(cc.clone()),
                 body.to_string(),
             );
         }
-        scene.await_dead(30);
+        fixture.wait_for_depth(&fixture.dlq, 30);
 
         for _ in 0..2 {
-            assert_eq!(scene.dlq("replay --all --json").json(0)["replayed"], 30);
-            scene.await_dead(30);
+            assert_eq!(fixture.dlq("replay --all --json").json(0)["replayed"], 30);
+            fixture.wait_for_depth(&fixture.dlq, 30);
         }
 
         assert_eq!([drill.attempts(0), drill.attempts(1)], [[1, 2].repeat(3), [1].repeat(3)]);
         assert!(drill.starts().iter().all(|start| start.routing_key == "order.new"));
-        assert_eq!(scene.client.depth(&sibling), 30);
+        assert_eq!(fixture.client.depth(&sibling), 30);
     }
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn killing_a_replay_loses_nothing_whether_a_publish_or_an_ack_was_on_its_way() {
-    let broker = Broker::shared();
     for kind in TYPES {
-        let scene = Scene::new(&broker, kind, 300);
+        let fixture = with_dead_letters(kind, 300);
         for lost in [Method::PUBLISH, Method::ACK] {
             // Two windows are done, and the third is in flight.
-            let proxy = broker.proxy();
+            let proxy = fixture.broker.proxy();
             [Method::ACK; 2].into_iter().for_each(|ack| proxy.trap(ack, Trap::Pass));
             proxy.trap(lost, Trap::Swallow);
-            let before = scene.client.depth(&scene.dlq);
+            let before = fixture.client.depth(&fixture.dlq);
             let line = format!("replay --all --url {}", proxy.url());
-            let mut replay = Process::start(&mut scene.command(&line), &[]);
+            let mut replay = Process::start(&mut fixture.command(&line), &[]);
             eventually_eq("the frame is lost", 0, || proxy.traps_left());
 
             replay.kill();
             proxy.cut();
 
-            scene.await_dead(before - 8 - 32);
+            fixture.wait_for_depth(&fixture.dlq, before - 8 - 32);
         }
-        scene.dlq("replay --all").says(0, "replayed 220 messages");
+        fixture.dlq("replay --all").says(0, "replayed 220 messages");
 
-        let arrived = scene.numbers(&scene.queue);
+        let arrived = fixture.numbers(&fixture.queue);
         assert_eq!(arrived.len(), 300 + 128, "the window whose ack was lost comes twice");
         assert_eq!(BTreeSet::from_iter(arrived), BTreeSet::from_iter(1..=300));
     }
@@ -121,62 +119,60 @@ fn killing_a_replay_loses_nothing_whether_a_publish_or_an_ack_was_on_its_way() {
 #[test]
 #[ignore = "needs a broker"]
 fn what_a_missing_or_a_full_queue_does_not_take_stays_a_dead_letter() {
-    let broker = Broker::shared();
-    let scene = Scene::new(&broker, "classic", 50);
-    scene.client.delete(&scene.queue);
-    scene.dlq("replay --all").says(1, "does not exist").says(1, "replayed 0 messages");
+    let fixture = with_dead_letters("classic", 50);
+    fixture.client.delete(&fixture.queue);
+    fixture.dlq("replay --all").says(1, "does not exist").says(1, "replayed 0 messages");
 
     let limit = table([("x-max-length", 5.into()), ("x-overflow", text("reject-publish"))]);
-    scene.client.declare_with(&scene.queue, limit);
-    let tally = scene.dlq("replay --all --json").says(1, "is full").json(1);
+    fixture.client.declare_with(&fixture.queue, limit);
+    let tally = fixture.dlq("replay --all --json").says(1, "is full").json(1);
 
     assert_eq!([&tally["replayed"], &tally["left"]], [&json!(5), &json!({ "queue_full": 3 })]);
-    assert_eq!(scene.numbers(&scene.queue), Vec::from_iter(1..=5));
-    assert_eq!(scene.numbers(&scene.dlq), Vec::from_iter(6..=50));
+    assert_eq!(fixture.numbers(&fixture.queue), Vec::from_iter(1..=5));
+    assert_eq!(fixture.numbers(&fixture.dlq), Vec::from_iter(6..=50));
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_message_that_is_returned_because_its_queue_has_just_gone_is_not_removed() {
-    let broker = Broker::shared();
-    let (scene, proxy) = (Scene::new(&broker, "classic", 5), broker.proxy());
+    let fixture = with_dead_letters("classic", 5);
+    let proxy = fixture.broker.proxy();
     proxy.trap(Method::CONSUME, Trap::Hold);
     let line = format!("replay --all --json --timeout 1m --url {}", proxy.url());
-    let mut replay = Process::start(&mut scene.command(&line), &[]);
+    let mut replay = Process::start(&mut fixture.command(&line), &[]);
     eventually("the replay has begun", || proxy.traps_left() == 0);
 
-    scene.client.delete(&scene.queue);
+    fixture.client.delete(&fixture.queue);
     proxy.release();
 
     assert_eq!(replay.exit_code(), 1);
     assert!(replay.output().contains(r#""left":{"queue_missing":5}"#));
-    assert_eq!(scene.numbers(&scene.dlq), [1, 2, 3, 4, 5]);
+    assert_eq!(fixture.numbers(&fixture.dlq), [1, 2, 3, 4, 5]);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn a_publish_that_is_never_confirmed_ends_the_replay_and_removes_nothing() {
-    let broker = Broker::shared();
-    let (scene, proxy) = (Scene::new(&broker, "classic", 5), broker.proxy());
+    let fixture = with_dead_letters("classic", 5);
+    let proxy = fixture.broker.proxy();
     proxy.trap(Method::PUBLISH, Trap::Swallow);
     let config = format!("[connection]\nurl = {:?}\nconfirm_timeout = '200ms'", proxy.url());
 
-    let mut command = scene.command("replay --all --json --config slow.toml");
+    let mut command = fixture.command("replay --all --json --config slow.toml");
     let tally = crate::command::run(&mut command, &[("slow.toml", &config)]).json(3);
 
     assert_eq!(tally["left"], json!({ "unconfirmed": 5 }));
-    assert_eq!(scene.numbers(&scene.dlq), [1, 2, 3, 4, 5]);
+    assert_eq!(fixture.numbers(&fixture.dlq), [1, 2, 3, 4, 5]);
 }
 
 #[test]
 #[ignore = "needs a broker"]
 fn every_other_message_of_a_quorum_queue_is_replayed_and_none_of_those_comes_back() {
-    let broker = Broker::shared();
-    let scene = Scene::new(&broker, "quorum", 400);
+    let fixture = with_dead_letters("quorum", 400);
     let [odd, even] = [1, 2].map(|first| Vec::from_iter((first..=400).step_by(2)));
     let places = Vec::from_iter(even.iter().map(u32::to_string)).join(",");
 
-    scene.dlq(&format!("replay --position {places}")).says(0, "replayed 200 messages");
+    fixture.dlq(&format!("replay --position {places}")).says(0, "replayed 200 messages");
 
-    assert_eq!([scene.numbers(&scene.dlq), scene.numbers(&scene.queue)], [odd, even]);
+    assert_eq!([fixture.numbers(&fixture.dlq), fixture.numbers(&fixture.queue)], [odd, even]);
 }

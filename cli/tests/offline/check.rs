@@ -91,9 +91,10 @@ fn tls_files_that_are_not_on_this_host_are_a_warning() {
 
 #[test]
 fn a_bad_config_is_named_with_its_line_in_text_and_in_json() {
-    let ran = with_config("check leveret.toml --json", "[[queue]]\nname = 'a'\nconcurrency = 0");
+    let finished =
+        with_config("check leveret.toml --json", "[[queue]]\nname = 'a'\nconcurrency = 0");
 
-    let error = &ran.says(2, "leveret: leveret.toml:3: ").json(2)["error"];
+    let error = &finished.says(2, "leveret: leveret.toml:3: ").json(2)["error"];
     assert_eq!(error["kind"], "input");
     assert!(error["message"].as_str().unwrap().contains("from 1 to 1024"));
 }

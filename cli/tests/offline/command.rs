@@ -11,7 +11,7 @@ pub(crate) const PASSWORD: &str = "hunter2";
 pub(crate) const HOSTILE: &str = "\x1b[2J\u{9b}31m\u{202e}\r\x07\nforged";
 
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct Finished {
     pub(crate) code: i32,
     pub(crate) out: String,
     pub(crate) err: String,
@@ -23,27 +23,29 @@ pub(crate) fn leveret(arguments: &[&str]) -> Command {
     command
 }
 
-/// Whatever it is asked, it must not panic, show a password or steer the terminal.
+/// Runs the command, and checks that it did not panic, show a password or print a control
+/// character.
 #[track_caller]
-pub(crate) fn run(command: &mut Command, files: &[(&str, &str)]) -> Ran {
+pub(crate) fn run(command: &mut Command, files: &[(&str, &str)]) -> Finished {
     let mut process = Process::start(command, files);
-    let ran = Ran { code: process.exit_code(), out: process.output(), err: process.log() };
-    let steers = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
-    for text in [&ran.out, &ran.err] {
-        assert!(!text.contains(steers) && !text.contains(PASSWORD), "{text:?}");
+    let finished =
+        Finished { code: process.exit_code(), out: process.output(), err: process.log() };
+    let is_control = |c: char| c != '\n' && c.is_control() || c == '\u{202e}';
+    for text in [&finished.out, &finished.err] {
+        assert!(!text.contains(is_control) && !text.contains(PASSWORD), "{text:?}");
     }
-    assert!((0..=3).contains(&ran.code), "{ran:?}");
-    ran
+    assert!((0..=3).contains(&finished.code), "{finished:?}");
+    finished
 }
 
-impl Ran {
+impl Finished {
     #[track_caller]
     pub(crate) fn json(&self, code: i32) -> Value {
         assert_eq!(self.code, code, "{self:#?}");
         serde_json::from_str(&self.out).expect("the output is one JSON value")
     }
 
-    /// It has said so on either stream.
+    /// Checks the exit code, and that either stream contains `words`.
     #[track_caller]
     pub(crate) fn says(&self, code: i32, words: &str) -> &Self {
         let has_said = self.out.contains(words) || self.err.contains(words);

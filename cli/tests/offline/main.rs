@@ -6,10 +6,10 @@ mod plan;
 mod trace;
 mod usage;
 
-use command::{Ran, leveret, run};
+use command::{Finished, leveret, run};
 
 /// Runs a command line beside `leveret.toml`.
 #[track_caller]
-fn with_config(line: &str, config: &str) -> Ran {
+fn with_config(line: &str, config: &str) -> Finished {
     run(&mut leveret(&Vec::from_iter(line.split(' '))), &[("leveret.toml", config)])
 }

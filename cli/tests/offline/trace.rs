@@ -5,7 +5,7 @@ use leveret::config::{FlightRecorder, Queue};
 use leveret::prelude::*;
 use leveret_sim::{Check, Sim};
 
-use crate::command::{HOSTILE, Ran, leveret, run};
+use crate::command::{Finished, HOSTILE, leveret, run};
 
 const QUEUE: &str = "<script>\u{202e}";
 
@@ -30,9 +30,9 @@ fn simulator_trace() -> Vec<u8> {
     Check::new(1).directory(folder.path()).run(scenario).unwrap_err().trace().unwrap().encode()
 }
 
-/// With the page that `--html` has written, if any.
+/// Runs `leveret trace`. Also returns the page that `--html` wrote, if any.
 #[track_caller]
-fn trace(bytes: &[u8], flags: &[&str]) -> (Ran, String) {
+fn trace(bytes: &[u8], flags: &[&str]) -> (Finished, String) {
     let folder = tempfile::tempdir().unwrap();
     let [file, page] = ["incident", "page.html"].map(|name| folder.path().join(name));
     fs::write(&file, bytes).unwrap();
@@ -75,9 +75,9 @@ fn a_recording_with_another_decision_fails_and_names_the_step() {
     let mut edits = (0..bytes.len() - 4).rev().map(|at| edited(&bytes, at));
     let forged = edits.find(has_another_ack).unwrap();
 
-    let ran = trace(&forged, &["--json"]).0;
+    let finished = trace(&forged, &["--json"]).0;
 
-    let difference = &ran.says(1, "incident: queue").json(1)["difference"];
+    let difference = &finished.says(1, "incident: queue").json(1)["difference"];
     for (side, step) in [("recorded", "ack tag 101"), ("replayed", "ack tag 100")] {
         assert!(difference[side].as_str().unwrap().starts_with(step), "{difference}");
     }
@@ -92,7 +92,7 @@ fn a_recording_of_another_machine_is_shown_but_does_not_pass_for_replayed() {
 }
 
 #[test]
-fn a_simulator_trace_tells_its_story() {
+fn a_simulator_trace_shows_its_steps() {
     let bytes = simulator_trace();
     trace(&bytes, &[]).0.says(0, "the books differ").says(0, "<script>");
 
@@ -106,8 +106,8 @@ fn a_simulator_trace_tells_its_story() {
 #[test]
 fn text_stays_text_in_a_page() {
     for bytes in [recording(), simulator_trace()] {
-        let (ran, page) = trace(&bytes, &["--html"]);
-        ran.says(0, "page.html");
+        let (finished, page) = trace(&bytes, &["--html"]);
+        finished.says(0, "page.html");
         assert!(page.contains("&lt;script&gt;") && !page.contains("<script"), "{page}");
         assert!(!page.contains(['\x1b', '\u{202e}']));
     }

@@ -49,12 +49,12 @@ fn a_broker_that_never_answers_is_given_up_on() {
     let proxy = Proxy::to(silent.local_addr().unwrap().port());
     let url = proxy.url().replace(":guest@", &format!(":{PASSWORD}@"));
 
-    let ran = run(
+    let finished = run(
         leveret(&["dlq", "list", "q", "--timeout", "100ms", "--json"]).env("AMQP_URL", url),
         &[],
     );
 
-    assert_eq!(ran.says(3, "no answer within 100ms").json(3)["error"]["kind"], "broker");
+    assert_eq!(finished.says(3, "no answer within 100ms").json(3)["error"]["kind"], "broker");
 }
 
 #[test]

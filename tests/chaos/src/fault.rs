@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use crate::cluster::{Cluster, RunResult, lock};
 use crate::replica::Replica;
-use crate::site::{Outcome, Site, lock};
-use crate::stream::{Deed, QUEUES, RETRY_DELAYS_MS, queue_of};
+use crate::script::{Action, QUEUES, RETRY_DELAYS_MS, queue_of};
 use crate::traffic::Traffic;
 
 const ALARM: Duration = Duration::from_secs(2);
@@ -49,19 +49,19 @@ impl Fault {
         faults
     }
 
-    /// Inflicts it, and gives the time to resume once all is well again.
-    pub(crate) fn inflict(
+    /// Injects the fault, and returns how long the drills took to resume.
+    pub(crate) fn inject(
         self,
-        site: &Site,
+        cluster: &Cluster,
         traffic: &Traffic<'_>,
         replicas: &mut [Replica<'_>],
         rng: &mut Rng,
-    ) -> Outcome<Duration> {
-        let (victim, queue) = (rng.usize(..replicas.len()), rng.usize(..QUEUES.len()));
-        let replica = &mut replicas[victim];
+    ) -> RunResult<Duration> {
+        let (target, queue) = (rng.usize(..replicas.len()), rng.usize(..QUEUES.len()));
+        let replica = &mut replicas[target];
         if self == Self::Cut {
-            // Or a short run might give two generations no chance to overlap.
-            site.wait("a slow handler runs", || replica.watch().runs_a_slow_handler())?;
+            // Without this wait, a short run might give two generations no chance to overlap.
+            cluster.wait("a slow handler runs", || replica.output().runs_a_slow_handler())?;
         }
         let began = Instant::now();
         match self {
@@ -74,58 +74,64 @@ impl Fault {
             }
             Self::Kill => replica.kill().and_then(|()| replica.start())?,
             Self::Terminate => replica.terminate().and_then(|()| replica.start())?,
-            Self::KillLeader => return kill_leader(site, replicas, queue),
-            Self::DeleteBucket => return delete_bucket(site, traffic, queue, rng),
-            Self::Alarm => return alarm(site, replicas, rng.usize(..site.ports.len())),
+            Self::KillLeader => return kill_leader(cluster, replicas, queue),
+            Self::DeleteBucket => return delete_bucket(cluster, traffic, queue, rng),
+            Self::Alarm => return alarm(cluster, replicas, rng.usize(..cluster.ports.len())),
         }
-        resumed(site, &replicas[victim..=victim], began)
+        resumed(cluster, &replicas[target..=target], began)
     }
 }
 
 /// Waits until each of `replicas` starts, on each queue, a message that is yet to be sent.
-pub(crate) fn resumed(site: &Site, replicas: &[Replica<'_>], since: Instant) -> Outcome<Duration> {
-    let next = site.ledger().issued();
-    site.wait("the drills resume", || replicas.iter().all(|one| one.watch().has_reached(next)))?;
+pub(crate) fn resumed(
+    cluster: &Cluster,
+    replicas: &[Replica<'_>],
+    since: Instant,
+) -> RunResult<Duration> {
+    let next = cluster.ledger().issued();
+    cluster
+        .wait("the drills resume", || replicas.iter().all(|one| one.output().has_reached(next)))?;
     Ok(since.elapsed())
 }
 
-fn kill_leader(site: &Site, replicas: &[Replica<'_>], queue: usize) -> Outcome<Duration> {
-    let node = site.leader_of(QUEUES[queue])?;
+fn kill_leader(cluster: &Cluster, replicas: &[Replica<'_>], queue: usize) -> RunResult<Duration> {
+    let node = cluster.leader_of(QUEUES[queue])?;
     let began = Instant::now();
-    site.rabbit("kill", node, &[])?;
-    let took = resumed(site, replicas, began)?;
-    site.rabbit("start", node, &[])?;
+    cluster.rabbit("kill", node, &[])?;
+    let took = resumed(cluster, replicas, began)?;
+    cluster.rabbit("start", node, &[])?;
     Ok(took)
 }
 
-/// What is in a deleted queue is the operator's loss, so nothing may be owed when the bucket goes.
+/// Waits until the bucket is empty before deleting it, because its messages would count as lost.
 fn delete_bucket(
-    site: &Site,
+    cluster: &Cluster,
     traffic: &Traffic<'_>,
     queue: usize,
     rng: &mut Rng,
-) -> Outcome<Duration> {
+) -> RunResult<Duration> {
     let delay_ms = RETRY_DELAYS_MS[rng.usize(..RETRY_DELAYS_MS.len())];
-    let (bucket, client) = (format!("{}.retry.{delay_ms}", QUEUES[queue]), site.client(0));
-    let tap = lock(&traffic.tap);
-    site.wait("every message is accounted for", || site.ledger().is_balanced())?;
-    site.wait("the bucket is empty", || client.depth(&bucket) == 0)?;
+    let (bucket, client) = (format!("{}.retry.{delay_ms}", QUEUES[queue]), cluster.client(0));
+    let send_lock = lock(&traffic.send_lock);
+    cluster.wait("every message is accounted for", || cluster.ledger().is_balanced())?;
+    cluster.wait("the bucket is empty", || client.depth(&bucket) == 0)?;
     client.delete(&bucket);
-    let (began, next) = (Instant::now(), site.ledger().issued());
-    drop(tap);
-    site.wait("a retry comes through the new bucket", || {
-        let ledger = site.ledger();
-        (next..ledger.issued())
-            .any(|id| queue_of(id) == queue && Deed::of(id) == Deed::Flaky && ledger.is_settled(id))
+    let (began, next) = (Instant::now(), cluster.ledger().issued());
+    drop(send_lock);
+    cluster.wait("a retry comes through the new bucket", || {
+        let ledger = cluster.ledger();
+        (next..ledger.issued()).any(|id| {
+            queue_of(id) == queue && Action::of(id) == Action::Flaky && ledger.is_settled(id)
+        })
     })?;
     Ok(began.elapsed())
 }
 
-fn alarm(site: &Site, replicas: &[Replica<'_>], node: usize) -> Outcome<Duration> {
-    site.rabbit("ctl", node, &["set_vm_memory_high_watermark", "absolute", "1"])?;
+fn alarm(cluster: &Cluster, replicas: &[Replica<'_>], node: usize) -> RunResult<Duration> {
+    cluster.rabbit("ctl", node, &["set_vm_memory_high_watermark", "absolute", "1"])?;
     thread::sleep(ALARM);
-    site.rabbit("ctl", node, &["set_vm_memory_high_watermark", "0.6"])?;
-    resumed(site, replicas, Instant::now())
+    cluster.rabbit("ctl", node, &["set_vm_memory_high_watermark", "0.6"])?;
+    resumed(cluster, replicas, Instant::now())
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
-//! What became of each message. It believes only the broker and the drills' output.
+//! Records what became of each message, using only the broker and the drills' output.
 
 use std::ops::Range;
 
-use crate::stream::{Deed, TRIES};
+use crate::script::{Action, TRIES};
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
@@ -11,8 +11,8 @@ pub(crate) struct Ledger {
     /// Every confirmed message below this is accounted for.
     settled_below: usize,
     pub(crate) totals: Totals,
-    /// What should never have been seen.
-    offences: Vec<String>,
+    /// Each event that broke a guarantee.
+    recorded_violations: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,14 +60,15 @@ impl Ledger {
     pub(crate) fn started(&mut self, id: usize, attempt: u32) {
         let Some(entry) = self.entry(id) else { return };
         let is_first = entry.started_attempts.is_empty();
-        let is_repeat = entry.started_attempts.contains(&attempt) || attempt > Deed::of(id).tries();
+        let is_repeat =
+            entry.started_attempts.contains(&attempt) || attempt > Action::of(id).tries();
         entry.started_attempts.push(attempt);
         self.totals.begun += usize::from(is_first);
         self.totals.repeats += usize::from(is_repeat);
         // Only a failed reply may spend a try that the script did not ask for.
-        let most = if Deed::of(id) == Deed::Reply { TRIES } else { Deed::of(id).tries() };
+        let most = if Action::of(id) == Action::Reply { TRIES } else { Action::of(id).tries() };
         if attempt > most {
-            self.offend(format!("message {id} was given try {attempt}"));
+            self.report_violation(format!("message {id} was given try {attempt}"));
         }
     }
 
@@ -82,8 +83,8 @@ impl Ledger {
         let is_repeat = std::mem::replace(&mut entry.has_reply, true);
         self.totals.replies += usize::from(!is_repeat);
         self.totals.repeated_replies += usize::from(is_repeat);
-        if Deed::of(id) != Deed::Reply {
-            self.offend(format!("message {id} got a reply that it did not ask for"));
+        if Action::of(id) != Action::Reply {
+            self.report_violation(format!("message {id} got a reply that it did not ask for"));
         }
     }
 
@@ -94,27 +95,29 @@ impl Ledger {
         self.totals.dead_letters += usize::from(!is_repeat);
         self.totals.repeated_dead_letters += usize::from(is_repeat);
         let is_spent = tries == Some(TRIES.into());
-        match (Deed::of(id), reason) {
-            (Deed::DeadLetter, Some("dead_letter")) if tries == Some(1) => {}
-            (Deed::Hopeless, Some("error")) if is_spent => {}
-            (Deed::Reply, Some("reply_failed")) if is_spent => self.totals.failed_replies += 1,
-            (deed, _) => self.offend(format!(
-                "message {id} ({deed:?}) was dead-lettered for {reason:?} after {tries:?} tries"
+        match (Action::of(id), reason) {
+            (Action::DeadLetter, Some("dead_letter")) if tries == Some(1) => {}
+            (Action::AlwaysFails, Some("error")) if is_spent => {}
+            (Action::Reply, Some("reply_failed")) if is_spent => self.totals.failed_replies += 1,
+            (action, _) => self.report_violation(format!(
+                "message {id} ({action:?}) was dead-lettered for {reason:?} after {tries:?} tries"
             )),
         }
     }
 
-    pub(crate) fn offend(&mut self, offence: String) {
-        self.offences.push(offence);
+    pub(crate) fn report_violation(&mut self, violation: String) {
+        self.recorded_violations.push(violation);
     }
 
     /// Whether the message has come to the end that its script gives it.
     pub(crate) fn is_settled(&self, id: usize) -> bool {
-        let (entry, deed) = (&self.entries[id], Deed::of(id));
-        match deed {
-            Deed::Ack | Deed::SlowAck | Deed::Flaky => entry.last_ended_attempt >= deed.tries(),
-            Deed::Reply => entry.has_reply || entry.has_dead_letter,
-            Deed::Hopeless | Deed::DeadLetter => entry.has_dead_letter,
+        let (entry, action) = (&self.entries[id], Action::of(id));
+        match action {
+            Action::Ack | Action::SlowAck | Action::Flaky => {
+                entry.last_ended_attempt >= action.tries()
+            }
+            Action::Reply => entry.has_reply || entry.has_dead_letter,
+            Action::AlwaysFails | Action::DeadLetter => entry.has_dead_letter,
         }
     }
 
@@ -131,15 +134,15 @@ impl Ledger {
     }
 
     /// Every reason for the run to fail.
-    pub(crate) fn complaints(&self) -> Vec<String> {
+    pub(crate) fn violations(&self) -> Vec<String> {
         let lost =
-            |id| format!("message {id} ({:?}) is lost: {:?}", Deed::of(id), self.entries[id]);
-        self.offences.iter().cloned().chain(self.missing().map(lost)).collect()
+            |id| format!("message {id} ({:?}) is lost: {:?}", Action::of(id), self.entries[id]);
+        self.recorded_violations.iter().cloned().chain(self.missing().map(lost)).collect()
     }
 
     fn entry(&mut self, id: usize) -> Option<&mut Entry> {
         if id >= self.issued() {
-            self.offend(format!("message {id} was never sent"));
+            self.report_violation(format!("message {id} was never sent"));
         }
         self.entries.get_mut(id)
     }

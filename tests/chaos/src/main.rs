@@ -1,25 +1,25 @@
 //! The chaos run, which `scripts/chaos` starts and `docs/guarantees.md` describes.
 
+mod cluster;
 mod fault;
 mod ledger;
 mod options;
+mod output;
 mod replica;
 mod report;
-mod site;
+mod run;
+mod script;
 mod soak;
-mod storm;
-mod stream;
 mod traffic;
-mod watch;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cluster::{Cluster, RunResult};
 use options::Options;
-use site::{Outcome, Site};
 
-const SHOWN_COMPLAINTS: usize = 20;
+const SHOWN_VIOLATIONS: usize = 20;
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().skip(1).collect();
@@ -39,9 +39,9 @@ fn main() -> ExitCode {
     )
 }
 
-fn run(drill: &str, folder: &str, ports: [&String; 3], options: &Options) -> Outcome {
+fn run(drill: &str, folder: &str, ports: [&String; 3], options: &Options) -> RunResult {
     let [a, b, c] = ports.map(|port| port.parse().map_err(|_| format!("{port:?} is no port")));
-    let site = Site {
+    let cluster = Cluster {
         ports: [a?, b?, c?],
         drill: drill.into(),
         folder: folder.into(),
@@ -49,20 +49,20 @@ fn run(drill: &str, folder: &str, ports: [&String; 3], options: &Options) -> Out
         deadline: Instant::now() + Duration::from_secs(options.limit_seconds.into()),
     };
 
-    let outcome = storm::run(&site, options);
-    let mut complaints = site.ledger().complaints();
-    complaints.splice(..0, outcome.err());
-    if !complaints.is_empty() {
-        let shown = complaints[..complaints.len().min(SHOWN_COMPLAINTS)].join("\n");
-        return Err(format!("seed {} failed, {} times:\n{shown}", options.seed, complaints.len()));
+    let outcome = run::inject_and_account(&cluster, options);
+    let mut violations = cluster.ledger().violations();
+    violations.splice(..0, outcome.err());
+    if !violations.is_empty() {
+        let shown = violations[..violations.len().min(SHOWN_VIOLATIONS)].join("\n");
+        return Err(format!("seed {} failed, {} times:\n{shown}", options.seed, violations.len()));
     }
     println!("No message was lost, and no process ran two generations at once.");
 
     if options.idle_cuts > 0 {
-        soak::time_idle_cuts(&site, options.idle_cuts)?;
+        soak::time_idle_cuts(&cluster, options.idle_cuts)?;
     }
     if options.reconnects > 0 {
-        soak::reconnect(&site, options.reconnects)?;
+        soak::reconnect(&cluster, options.reconnects)?;
     }
     Ok(())
 }

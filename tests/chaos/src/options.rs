@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::site::Outcome;
+use crate::cluster::RunResult;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Options {
@@ -18,7 +18,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn parse(words: &[String]) -> Outcome<Self> {
+    pub(crate) fn parse(words: &[String]) -> RunResult<Self> {
         let mut options = Self {
             seed: 0,
             faults: 100,
@@ -45,7 +45,7 @@ impl Options {
     }
 }
 
-fn number<T: FromStr<Err: std::fmt::Display>>(pair: &[String]) -> Outcome<T> {
+fn number<T: FromStr<Err: std::fmt::Display>>(pair: &[String]) -> RunResult<T> {
     let text = pair.get(1).map_or("", String::as_str);
     text.parse().map_err(|error| format!("{} {text:?}: {error}", pair[0]))
 }

@@ -6,50 +6,50 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
-use leveret_testkit::Proxy;
+use leveret_testkit::{Proxy, signal};
 
-use crate::site::{Outcome, Site, lock};
-use crate::watch::Watch;
+use crate::cluster::{Cluster, RunResult, lock};
+use crate::output::DrillOutput;
 
 pub(crate) struct Replica<'a> {
-    site: &'a Site,
+    cluster: &'a Cluster,
     name: String,
     pub(crate) proxies: [Proxy; 3],
     process: Option<(Child, JoinHandle<()>)>,
-    watch: Arc<Mutex<Watch>>,
+    output: Arc<Mutex<DrillOutput>>,
 }
 
 impl<'a> Replica<'a> {
     /// Its URLs begin at `first_node`, and `config` is the rest of its config file.
     pub(crate) fn launch(
-        site: &'a Site,
+        cluster: &'a Cluster,
         name: &str,
         first_node: usize,
         config: &str,
-    ) -> Outcome<Self> {
-        let mut proxies = site.ports.map(Proxy::to);
+    ) -> RunResult<Self> {
+        let mut proxies = cluster.ports.map(Proxy::to);
         proxies.rotate_left(first_node);
         let config = format!("connection.url = {:?}\n{config}", proxies.each_ref().map(Proxy::url));
-        fs::write(site.folder.join(format!("{name}.toml")), config)
+        fs::write(cluster.folder.join(format!("{name}.toml")), config)
             .map_err(|error| format!("cannot write the config of {name}: {error}"))?;
         let mut replica =
-            Self { site, name: name.into(), proxies, process: None, watch: Arc::default() };
+            Self { cluster, name: name.into(), proxies, process: None, output: Arc::default() };
         replica.start()?;
-        site.wait(&format!("{name} is ready"), || replica.watch().times_ready > 0)?;
+        cluster.wait(&format!("{name} is ready"), || replica.output().times_ready > 0)?;
         Ok(replica)
     }
 
     /// Starts a new process, once the last has ended.
-    pub(crate) fn start(&mut self) -> Outcome {
-        let stragglers = self.watch().stragglers;
-        *self.watch() = Watch::default();
-        self.watch().stragglers = stragglers;
+    pub(crate) fn start(&mut self) -> RunResult {
+        let running_at_loss = self.output().running_at_loss;
+        *self.output() = DrillOutput::default();
+        self.output().running_at_loss = running_at_loss;
         let mut child = self.spawn().map_err(|error| format!("cannot start a drill: {error}"))?;
-        let output = BufReader::new(child.stdout.take().expect("its output is piped"));
-        let (watch, ledger) = (self.watch.clone(), self.site.ledger.clone());
+        let stdout = BufReader::new(child.stdout.take().expect("its output is piped"));
+        let (output, ledger) = (self.output.clone(), self.cluster.ledger.clone());
         let reader = thread::spawn(move || {
-            for line in output.lines().map_while(Result::ok) {
-                lock(&watch).read(&line, &mut lock(&ledger));
+            for line in stdout.lines().map_while(Result::ok) {
+                lock(&output).read(&line, &mut lock(&ledger));
             }
         });
         self.process = Some((child, reader));
@@ -57,15 +57,15 @@ impl<'a> Replica<'a> {
     }
 
     fn spawn(&self) -> io::Result<Child> {
-        let file = |kind| self.site.folder.join(format!("{}.{kind}", self.name));
+        let file = |kind| self.cluster.folder.join(format!("{}.{kind}", self.name));
         let log = File::options().create(true).append(true).open(file("log"))?;
-        let mut command = Command::new(&self.site.drill);
+        let mut command = Command::new(&self.cluster.drill);
         command.arg(file("toml")).env_remove("DRILL_COUNT");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn()
     }
 
-    pub(crate) fn watch(&self) -> MutexGuard<'_, Watch> {
-        lock(&self.watch)
+    pub(crate) fn output(&self) -> MutexGuard<'_, DrillOutput> {
+        lock(&self.output)
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -76,27 +76,25 @@ impl<'a> Replica<'a> {
         self.proxies.iter().for_each(Proxy::cut);
     }
 
-    /// Sends SIGKILL, and reads its last words. It must not have ended by itself.
-    pub(crate) fn kill(&mut self) -> Outcome {
+    /// Sends SIGKILL, and reads the rest of its output. It must not have ended by itself.
+    pub(crate) fn kill(&mut self) -> RunResult {
         self.expect_running()?;
         self.reap();
         Ok(())
     }
 
     /// Sends SIGTERM, which must end it with code 0.
-    pub(crate) fn terminate(&mut self) -> Outcome {
+    pub(crate) fn terminate(&mut self) -> RunResult {
         self.expect_running()?;
-        let signal =
-            Command::new("sh").args(["-c", &format!("kill -TERM {}", self.pid())]).status();
-        signal.map_err(|error| format!("cannot send a signal: {error}"))?;
-        let (site, what) = (self.site, format!("{} stops", self.name));
-        site.wait(&what, || self.exit_status().is_some())?;
+        signal(self.pid(), "TERM")?;
+        let (cluster, what) = (self.cluster, format!("{} stops", self.name));
+        cluster.wait(&what, || self.exit_status().is_some())?;
         let failure = self.exit_status().filter(|status| !status.success());
         self.reap();
         failure.map_or(Ok(()), |status| Err(format!("SIGTERM ended {} with {status}", self.name)))
     }
 
-    fn expect_running(&mut self) -> Outcome {
+    fn expect_running(&mut self) -> RunResult {
         let status = self.exit_status();
         status.map_or(Ok(()), |status| Err(format!("{} ended by itself: {status}", self.name)))
     }

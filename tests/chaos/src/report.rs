@@ -6,7 +6,7 @@ use crate::fault::Fault;
 use crate::ledger::Ledger;
 
 /// One fault, and what it cost.
-pub(crate) struct Blow {
+pub(crate) struct FaultCost {
     pub(crate) fault: Fault,
     pub(crate) resume: Duration,
     /// Repeated handler runs from this fault until the next.
@@ -20,19 +20,19 @@ pub(crate) fn spread<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> (T, 
     (values[values.len() / 2], values[values.len() - 1])
 }
 
-pub(crate) fn print(ledger: &Ledger, blows: &[Blow], stragglers: usize, took: Duration) {
+pub(crate) fn print(ledger: &Ledger, costs: &[FaultCost], running_at_loss: usize, took: Duration) {
     println!("\n| Fault | Count | Duplicates: mean | most | Time to resume: median | longest |");
     println!("|---|---|---|---|---|---|");
     for (fault, _) in Fault::SHARES {
-        let blows: Vec<_> = blows.iter().filter(|blow| blow.fault == fault).collect();
-        let repeats = blows.iter().map(|blow| blow.repeats);
+        let costs: Vec<_> = costs.iter().filter(|cost| cost.fault == fault).collect();
+        let repeats = costs.iter().map(|cost| cost.repeats);
         let Some(most) = repeats.clone().max() else { continue };
-        let (count, mean) = (blows.len(), repeats.sum::<usize>() as f64 / blows.len() as f64);
-        let (median, longest) = spread(blows.iter().map(|blow| blow.resume));
+        let (count, mean) = (costs.len(), repeats.sum::<usize>() as f64 / costs.len() as f64);
+        let (median, longest) = spread(costs.iter().map(|cost| cost.resume));
         println!("| {fault:?} | {count} | {mean:.1} | {most} | {median:.2?} | {longest:.2?} |");
     }
     let totals = ledger.totals;
-    println!("\n{} faults in {took:.0?}", blows.len());
+    println!("\n{} faults in {took:.0?}", costs.len());
     println!("{} messages confirmed, of {} sent", totals.confirmed, ledger.issued());
     println!("{} lost", ledger.missing().count());
     println!("{} duplicate handler runs", totals.repeats);
@@ -41,5 +41,7 @@ pub(crate) fn print(ledger: &Ledger, blows: &[Blow], stragglers: usize, took: Du
         "{} dead letters, {} of them for failed replies, and {} duplicates",
         totals.dead_letters, totals.failed_replies, totals.repeated_dead_letters
     );
-    println!("{stragglers} handlers were running when their process lost or gave up a consumer");
+    println!(
+        "{running_at_loss} handlers were running when their process lost or gave up a consumer"
+    );
 }

@@ -49,7 +49,7 @@ impl Broker {
         ExclusiveBroker {
             broker: Self::lease(File::lock),
             is_alarmed: false.into(),
-            is_impatient: false.into(),
+            has_short_ack_timeout: false.into(),
         }
     }
 
@@ -155,15 +155,23 @@ impl Broker {
     }
 
     fn script(&self, verb: &str, arguments: &[&str]) -> Result<String, String> {
-        let output =
-            Command::new(SCRIPT).arg(verb).arg(self.port.to_string()).args(arguments).output();
-        let output = output.map_err(|error| format!("cannot run {SCRIPT}: {error}"))?;
-        let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-        if !output.status.success() {
-            return Err(format!("scripts/rabbit {verb} {arguments:?} failed: {out}{err}"));
-        }
-        Ok(out.into_owned())
+        rabbit_script(verb, self.port, arguments)
     }
+}
+
+/// Runs `scripts/rabbit` on the node at `port`, and returns its output.
+///
+/// # Errors
+///
+/// If the script cannot be run, or fails.
+pub fn rabbit_script(verb: &str, port: u16, arguments: &[&str]) -> Result<String, String> {
+    let output = Command::new(SCRIPT).arg(verb).arg(port.to_string()).args(arguments).output();
+    let output = output.map_err(|error| format!("cannot run {SCRIPT}: {error}"))?;
+    let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    if !output.status.success() {
+        return Err(format!("scripts/rabbit {verb} {port} {arguments:?} failed: {out}{err}"));
+    }
+    Ok(out.into_owned())
 }
 
 /// The broker with no other test on it. When this is dropped, it runs, with no alarm and its
@@ -172,7 +180,7 @@ impl Broker {
 pub struct ExclusiveBroker {
     broker: Broker,
     is_alarmed: AtomicBool,
-    is_impatient: AtomicBool,
+    has_short_ack_timeout: AtomicBool,
 }
 
 impl ExclusiveBroker {
@@ -199,7 +207,7 @@ impl ExclusiveBroker {
 
     /// Makes it close a channel that is opened from now on, if an ack takes longer than this.
     pub fn set_ack_timeout(&self, timeout: Duration) {
-        self.is_impatient.store(true, Ordering::Relaxed);
+        self.has_short_ack_timeout.store(true, Ordering::Relaxed);
         self.set_ack_check(timeout, timeout / 2).unwrap_or_else(|why| panic!("{why}"));
     }
 
@@ -212,7 +220,7 @@ impl ExclusiveBroker {
 
     fn restore(&self) -> Result<(), String> {
         self.script("start", &[])?;
-        if self.is_impatient.load(Ordering::Relaxed) {
+        if self.has_short_ack_timeout.load(Ordering::Relaxed) {
             self.set_ack_check(Duration::from_secs(30 * 60), Duration::from_secs(60))?;
         }
         self.try_clear_alarm()

@@ -1,5 +1,6 @@
 use std::sync::{Mutex, PoisonError};
 
+use futures_lite::stream::StreamExt;
 use lapin::message::Delivery;
 use lapin::options::{
     BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, ExchangeDeclareOptions,
@@ -10,7 +11,6 @@ use lapin::types::FieldTable;
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, ErrorKind, ExchangeKind, Queue, Result,
 };
-use smol::stream::StreamExt;
 
 use crate::{eventually, in_time};
 

@@ -8,7 +8,7 @@ use crate::{Process, eventually};
 #[derive(Debug)]
 pub struct Drill(Process);
 
-/// A handler's start, as the drill tells it.
+/// A handler's start, as the drill reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Start {
     /// The message's id.
@@ -40,28 +40,28 @@ impl Drill {
 
     /// Its events in short, such as `ready`, `start 7` and `end 7`.
     #[must_use]
-    pub fn story(&self) -> Vec<String> {
-        let tell = |event: &Value| match (event["event"].as_str(), event.get("id")) {
+    pub fn events(&self) -> Vec<String> {
+        let shorten = |event: &Value| match (event["event"].as_str(), event.get("id")) {
             (Some(name), Some(id)) => format!("{name} {id}"),
             (Some(name), None) => name.to_owned(),
             (None, _) => panic!("{event} names no event"),
         };
-        self.events().iter().map(tell).collect()
+        self.json_lines().iter().map(shorten).collect()
     }
 
-    /// How often its [story](Self::story) has `event`.
+    /// How often its [events](Self::events) include `event`.
     #[must_use]
     pub fn count(&self, event: &str) -> usize {
-        self.story().iter().filter(|told| *told == event).count()
+        self.events().iter().filter(|short| *short == event).count()
     }
 
-    /// Waits until its [story](Self::story) has `event`.
+    /// Waits until its [events](Self::events) include `event`.
     #[track_caller]
     pub fn wait_for(&self, event: &str) {
         self.wait_for_times(event, 1);
     }
 
-    /// Waits until its [story](Self::story) has `event` at least so often.
+    /// Waits until its [events](Self::events) include `event` at least so often.
     #[track_caller]
     pub fn wait_for_times(&self, event: &str, times: usize) {
         eventually(&format!("the drill says {event:?} {times}x"), || self.count(event) >= times);
@@ -78,7 +78,7 @@ impl Drill {
                 routing_key: event["routing_key"].as_str()?.into(),
             })
         };
-        let starts = self.events().into_iter().filter(|event| event["event"] == "start");
+        let starts = self.json_lines().into_iter().filter(|event| event["event"] == "start");
         starts.map(|event| start(&event).expect("a start has all its fields")).collect()
     }
 
@@ -94,7 +94,7 @@ impl Drill {
         self.starts().iter().filter(|start| start.id == id).map(|start| start.attempt).collect()
     }
 
-    fn events(&self) -> Vec<Value> {
+    fn json_lines(&self) -> Vec<Value> {
         let parse = |line| serde_json::from_str(line).expect("each line of output is JSON");
         self.output().lines().map(parse).collect()
     }

@@ -47,16 +47,16 @@ pub struct SentSettlement {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Record {
+pub(crate) struct FrameLog {
     pub(crate) methods: Vec<SentMethod>,
     pub(crate) settlements: Vec<SentSettlement>,
     pub(crate) saw_cumulative_nack: bool,
     pub(crate) declared_queues: BTreeSet<String>,
 }
 
-impl Record {
-    /// Notes a frame, and gives its method if it has one.
-    pub(crate) fn note(&mut self, connection: usize, frame: &[u8]) -> Option<Method> {
+impl FrameLog {
+    /// Records a frame, and returns its method if it has one.
+    pub(crate) fn add(&mut self, connection: usize, frame: &[u8]) -> Option<Method> {
         let &[1, _, _, _, _, _, _, _, _, _, _, ref arguments @ .., _] = frame else { return None };
         let short_at = |at: usize| u16::from_be_bytes([frame[at], frame[at + 1]]);
         let (channel, method) = (short_at(1), Method(short_at(7), short_at(9)));

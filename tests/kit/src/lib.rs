@@ -1,20 +1,20 @@
 //! What Leveret's live tests share. Everything here blocks, and panics when it fails.
 //!
 //! ```no_run
-//! use leveret_testkit::{Broker, eventually};
+//! use leveret_testkit::{Fixture, NO_RETRIES};
 //!
-//! let broker = Broker::shared();
-//! let (client, proxy, queue) = (broker.client(), broker.proxy(), broker.name("orders"));
-//! client.declare(&queue);
-//! client.publish(&queue, b"{}");
-//! // Start a service on `proxy.url()`, then:
-//! eventually("the queue drains", || client.depth(&queue) == 0);
-//! proxy.cut();
+//! let fixture = Fixture::shared();
+//! let drill = fixture.drill(&[NO_RETRIES]);
+//! fixture.proxy.cut();
+//! fixture.send([r#"{"id":1}"#]);
+//! drill.wait_for("end 1");
 //! ```
 
 mod broker;
 mod client;
 mod drill;
+pub mod fields;
+mod fixture;
 mod frames;
 mod pki;
 mod process;
@@ -24,14 +24,15 @@ mod woken;
 
 use std::path::PathBuf;
 
-pub use broker::{Broker, ExclusiveBroker, QueueState};
+pub use broker::{Broker, ExclusiveBroker, QueueState, rabbit_script};
 pub use client::Client;
 pub use drill::{Drill, Start};
+pub use fixture::{Fixture, NO_RETRIES, Settled, entry};
 pub use frames::{Method, SentMethod, SentSettlement};
 pub use lapin;
 use leveret_core::port::Endpoint;
 pub use pki::Pki;
-pub use process::Process;
+pub use process::{Footprint, Process, signal};
 pub use proxy::{Proxy, Trap};
 pub use wait::{PATIENCE, eventually, eventually_eq, in_time};
 pub use woken::PollWhenWoken;

@@ -60,9 +60,7 @@ impl Process {
 
     /// Sends it a signal, such as `TERM`.
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.id());
-        let status = Command::new("sh").args(["-c", &kill]).status();
-        assert!(status.is_ok_and(|status| status.success()), "{kill} failed");
+        signal(self.child.id(), name).unwrap_or_else(|why| panic!("{why}"));
     }
 
     /// Waits for it to end by itself.
@@ -90,22 +88,11 @@ impl Process {
         let _ = self.child.wait();
     }
 
-    /// How many threads and file descriptors it has.
+    /// What it uses of the system.
     #[cfg(target_os = "linux")]
     #[must_use]
-    pub fn threads_and_files(&self) -> [usize; 2] {
-        let list = |what| fs::read_dir(format!("/proc/{}/{what}", self.child.id()));
-        ["task", "fd"].map(|what| list(what).expect("the process runs").count())
-    }
-
-    /// The most memory that it has had resident.
-    #[cfg(target_os = "linux")]
-    #[must_use]
-    pub fn peak_memory_kib(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()));
-        let status = status.expect("the process runs");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        peak.and_then(|kib| kib.trim().parse().ok()).expect("the status has VmHWM")
+    pub fn footprint(&self) -> Footprint {
+        Footprint::of(self.child.id()).expect("the process runs")
     }
 
     fn read(&self, name: &str) -> String {
@@ -121,5 +108,45 @@ impl Drop for Process {
         if thread::panicking() {
             eprintln!("-- output\n{:.4000}-- log\n{:.6000}", self.output(), self.log());
         }
+    }
+}
+
+/// Sends a signal, such as `TERM`, to a process.
+///
+/// # Errors
+///
+/// If it cannot be sent.
+pub fn signal(pid: u32, name: &str) -> Result<(), String> {
+    let kill = format!("kill -{name} {pid}");
+    let status = Command::new("sh").args(["-c", &kill]).status();
+    if status.is_ok_and(|status| status.success()) { Ok(()) } else { Err(format!("{kill} failed")) }
+}
+
+/// What a process uses of the system, as Linux's `/proc` shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Its threads.
+    pub threads: usize,
+    /// Its file descriptors.
+    pub files: usize,
+    /// Its resident memory.
+    pub resident_kib: u64,
+    /// The most memory that it has had resident.
+    pub peak_kib: u64,
+}
+
+impl Footprint {
+    /// `None` if the process has ended, or there is no `/proc`.
+    #[must_use]
+    pub fn of(pid: u32) -> Option<Self> {
+        let count = |what| Some(fs::read_dir(format!("/proc/{pid}/{what}")).ok()?.count());
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let kib = |field| status.split_once(field)?.1.split_whitespace().next()?.parse().ok();
+        Some(Self {
+            threads: count("task")?,
+            files: count("fd")?,
+            resident_kib: kib("VmRSS:")?,
+            peak_kib: kib("VmHWM:")?,
+        })
     }
 }

@@ -8,13 +8,16 @@ use std::time::{Duration, Instant};
 
 use leveret_core::port::Endpoint;
 
-use crate::frames::Record;
+use crate::frames::FrameLog;
 use crate::{Method, SentMethod, SentSettlement, loopback_endpoint, loopback_url};
 
 const PROTOCOL_HEADER_BYTES: usize = 8;
 /// The type, the channel and the payload's size.
 const FRAME_HEAD_BYTES: usize = 7;
-const READS_ON_THE_WIRE: usize = 64;
+/// How many reads from the broker may wait to be forwarded.
+const QUEUED_READS: usize = 64;
+/// A throttled connection forwards this much at a time.
+const THROTTLED_BYTES: usize = 16 << 10;
 
 /// A TCP proxy on loopback that fails on demand. Dropping it cuts its connections.
 #[derive(Debug)]
@@ -23,7 +26,7 @@ pub struct Proxy {
     state: Arc<Shared>,
 }
 
-/// What befalls a method frame.
+/// What the proxy does to a chosen method frame from a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trap {
     /// Its connection is shut, and it never arrives.
@@ -34,7 +37,7 @@ pub enum Trap {
     SpoilTag,
     /// It arrives, and the proxy starts to [hold](Proxy::hold) what the broker sends.
     Hold,
-    /// Nothing, so that a later trap gets a later frame.
+    /// The frame passes, so that the next trap gets a later frame.
     Pass,
 }
 
@@ -49,15 +52,16 @@ struct State {
     mode: Mode,
     accepted: usize,
     refused: usize,
-    pipes: Vec<Arc<Pipe>>,
-    record: Record,
+    connections: Vec<Arc<Connection>>,
+    log: FrameLog,
     traps: VecDeque<(Method, Trap)>,
     rewrites: Vec<(Vec<u8>, Vec<u8>)>,
     holds: bool,
     delay: Duration,
+    bytes_per_second: Option<u32>,
 }
 
-/// What becomes of a new connection.
+/// What the proxy does with a new connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Mode {
     #[default]
@@ -68,12 +72,12 @@ enum Mode {
 }
 
 #[derive(Debug)]
-struct Pipe {
+struct Connection {
     number: usize,
     client: TcpStream,
     broker: TcpStream,
     swallows: AtomicBool,
-    client_has_left: AtomicBool,
+    client_has_closed: AtomicBool,
 }
 
 impl Proxy {
@@ -89,7 +93,7 @@ impl Proxy {
                 if shared.lock().mode == Mode::Stop {
                     return;
                 }
-                if shared.admit(client, broker_port).is_err() {
+                if shared.accept(client, broker_port).is_err() {
                     shared.lock().refused += 1;
                 }
             }
@@ -109,16 +113,19 @@ impl Proxy {
         loopback_endpoint(self.port)
     }
 
-    /// Shuts both ends of every connection. New ones fare as they did before.
+    /// Shuts both ends of every open connection. It does not affect new ones.
     pub fn cut(&self) {
-        self.state.lock().pipes.drain(..).for_each(|pipe| pipe.shut());
+        self.state.lock().connections.drain(..).for_each(|connection| connection.shut());
     }
 
     /// Drops all bytes both ways, on present and new connections. Neither end sees the other's FIN.
     pub fn swallow(&self) {
         let mut state = self.state.lock();
         state.mode = Mode::Swallow;
-        state.pipes.iter().for_each(|pipe| pipe.swallows.store(true, Ordering::SeqCst));
+        state
+            .connections
+            .iter()
+            .for_each(|connection| connection.swallows.store(true, Ordering::SeqCst));
     }
 
     /// Closes each new connection at once. Present ones go on.
@@ -131,12 +138,12 @@ impl Proxy {
         self.state.lock().mode = Mode::Pass;
     }
 
-    /// Sets a trap for the next `method` that a client sends, once all earlier traps have sprung.
+    /// Sets a trap for the next `method` that a client sends, once all earlier traps have fired.
     pub fn trap(&self, method: Method, trap: Trap) {
         self.state.lock().traps.push_back((method, trap));
     }
 
-    /// How many traps have yet to spring.
+    /// How many traps have not fired yet.
     #[must_use]
     pub fn traps_left(&self) -> usize {
         self.state.lock().traps.len()
@@ -147,7 +154,7 @@ impl Proxy {
         self.state.lock().rewrites.push((from.into(), to.into()));
     }
 
-    /// Keeps what the broker sends on the wire, until [`release`](Self::release).
+    /// Holds back what the broker sends, until [`release`](Self::release).
     pub fn hold(&self) {
         self.state.lock().holds = true;
     }
@@ -155,6 +162,11 @@ impl Proxy {
     /// Makes what the broker sends take this much longer, which adds as much to a round trip.
     pub fn delay(&self, delay: Duration) {
         self.state.lock().delay = delay;
+    }
+
+    /// Limits each connection to this many bytes a second in each direction.
+    pub fn throttle(&self, bytes_per_second: u32) {
+        self.state.lock().bytes_per_second = Some(bytes_per_second);
     }
 
     /// Passes on what was held.
@@ -167,7 +179,11 @@ impl Proxy {
     #[must_use]
     pub fn open_connections(&self) -> usize {
         let state = self.state.lock();
-        state.pipes.iter().filter(|pipe| !pipe.client_has_left.load(Ordering::SeqCst)).count()
+        state
+            .connections
+            .iter()
+            .filter(|connection| !connection.client_has_closed.load(Ordering::SeqCst))
+            .count()
     }
 
     /// How many connections clients have ever made, the refused included.
@@ -181,26 +197,26 @@ impl Proxy {
     #[must_use]
     pub fn settlements(&self) -> Vec<SentSettlement> {
         let state = self.state.lock();
-        assert!(!state.record.saw_cumulative_nack, "a client sent a cumulative nack");
-        state.record.settlements.clone()
+        assert!(!state.log.saw_cumulative_nack, "a client sent a cumulative nack");
+        state.log.settlements.clone()
     }
 
     /// Every method frame so far, in order.
     #[must_use]
     pub fn methods(&self) -> Vec<SentMethod> {
-        self.state.lock().record.methods.clone()
+        self.state.lock().log.methods.clone()
     }
 
     /// How often clients have sent `method`.
     #[must_use]
     pub fn count(&self, method: Method) -> usize {
-        self.state.lock().record.methods.iter().filter(|sent| sent.method == method).count()
+        self.state.lock().log.methods.iter().filter(|sent| sent.method == method).count()
     }
 
     /// The queues that clients have declared, leaving out mere checks.
     #[must_use]
     pub fn declared_queues(&self) -> BTreeSet<String> {
-        self.state.lock().record.declared_queues.clone()
+        self.state.lock().log.declared_queues.clone()
     }
 }
 
@@ -219,7 +235,7 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn admit(self: &Arc<Self>, client: TcpStream, broker_port: u16) -> io::Result<()> {
+    fn accept(self: &Arc<Self>, client: TcpStream, broker_port: u16) -> io::Result<()> {
         let mut state = self.lock();
         if matches!(state.mode, Mode::Refuse | Mode::Stop) {
             return Err(io::ErrorKind::ConnectionRefused.into());
@@ -227,50 +243,50 @@ impl Shared {
         let broker = TcpStream::connect((Ipv4Addr::LOCALHOST, broker_port))?;
         client.set_nodelay(true)?;
         broker.set_nodelay(true)?;
-        let pipe = Arc::new(Pipe {
+        let connection = Arc::new(Connection {
             number: state.accepted,
             client,
             broker,
             swallows: AtomicBool::new(state.mode == Mode::Swallow),
-            client_has_left: AtomicBool::new(false),
+            client_has_closed: AtomicBool::new(false),
         });
         state.accepted += 1;
-        state.pipes.push(pipe.clone());
+        state.connections.push(connection.clone());
 
-        let (shared, upstream) = (self.clone(), pipe.clone());
+        let (shared, upstream) = (self.clone(), connection.clone());
         thread::spawn(move || {
             let Err(_) = shared.relay_frames(&upstream);
-            upstream.client_has_left.store(true, Ordering::SeqCst);
-            shared.pass_end_on(&upstream);
+            upstream.client_has_closed.store(true, Ordering::SeqCst);
+            shared.forward_close(&upstream);
         });
-        // Reading goes on while earlier bytes wait, so that delays overlap as on a long wire.
-        let (wire, on_the_wire) = mpsc::sync_channel(READS_ON_THE_WIRE);
-        let (shared, downstream) = (self.clone(), pipe.clone());
+        // Reading continues while earlier bytes wait, so that delays overlap as on a real network.
+        let (sender, queued) = mpsc::sync_channel(QUEUED_READS);
+        let (shared, downstream) = (self.clone(), connection.clone());
         thread::spawn(move || {
             let mut bytes = vec![0; 64 * 1024];
             while let Ok(count @ 1..) = (&downstream.broker).read(&mut bytes) {
                 let due = Instant::now() + shared.lock().delay;
-                let _ = wire.send((due, bytes[..count].to_vec()));
+                let _ = sender.send((due, bytes[..count].to_vec()));
             }
         });
         let shared = self.clone();
         thread::spawn(move || {
-            for (due, bytes) in on_the_wire {
+            for (due, bytes) in queued {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 drop(shared.released.wait_while(shared.lock(), |state| state.holds));
-                pipe.forward(&pipe.client, &bytes);
+                shared.forward(&connection, &connection.client, &bytes);
             }
-            shared.pass_end_on(&pipe);
+            shared.forward_close(&connection);
         });
         Ok(())
     }
 
-    fn relay_frames(&self, pipe: &Pipe) -> io::Result<std::convert::Infallible> {
-        let mut client = BufReader::new(&pipe.client);
+    fn relay_frames(&self, connection: &Connection) -> io::Result<std::convert::Infallible> {
+        let mut client = BufReader::new(&connection.client);
         let mut frame = vec![0; PROTOCOL_HEADER_BYTES];
         client.read_exact(&mut frame)?;
         loop {
-            pipe.forward(&pipe.broker, &frame);
+            self.forward(connection, &connection.broker, &frame);
             let mut head = [0; FRAME_HEAD_BYTES];
             client.read_exact(&mut head)?;
             let [_, _, _, size @ ..] = head;
@@ -279,44 +295,50 @@ impl Shared {
             // The payload, and the frame's end mark.
             frame.resize(FRAME_HEAD_BYTES + u32::from_be_bytes(size) as usize + 1, 0);
             client.read_exact(&mut frame[FRAME_HEAD_BYTES..])?;
-            self.inspect(pipe, &mut frame);
+            self.inspect(connection, &mut frame);
         }
     }
 
-    fn inspect(&self, pipe: &Pipe, frame: &mut [u8]) {
+    fn inspect(&self, connection: &Connection, frame: &mut [u8]) {
         let mut state = self.lock();
         for (from, to) in &state.rewrites {
             if let Some(at) = frame.windows(from.len()).position(|bytes| bytes == from) {
                 frame[at..][..to.len()].copy_from_slice(to);
             }
         }
-        let Some(method) = state.record.note(pipe.number, frame) else { return };
-        let is_live = !pipe.swallows.load(Ordering::SeqCst);
+        let Some(method) = state.log.add(connection.number, frame) else { return };
+        let is_live = !connection.swallows.load(Ordering::SeqCst);
         match state.traps.pop_front_if(|(awaited, _)| is_live && *awaited == method) {
-            Some((_, Trap::Cut)) => pipe.shut(),
-            Some((_, Trap::Swallow)) => pipe.swallows.store(true, Ordering::SeqCst),
+            Some((_, Trap::Cut)) => connection.shut(),
+            Some((_, Trap::Swallow)) => connection.swallows.store(true, Ordering::SeqCst),
             Some((_, Trap::SpoilTag)) => frame[FRAME_HEAD_BYTES + size_of::<Method>()] = 1,
             Some((_, Trap::Hold)) => state.holds = true,
             Some((_, Trap::Pass)) | None => {}
         }
     }
 
-    fn pass_end_on(&self, pipe: &Pipe) {
-        if !pipe.swallows.load(Ordering::SeqCst) {
-            pipe.shut();
-            self.lock().pipes.retain(|other| other.number != pipe.number);
+    fn forward(&self, connection: &Connection, mut to: &TcpStream, bytes: &[u8]) {
+        let rate = self.lock().bytes_per_second;
+        for chunk in bytes.chunks(if rate.is_some() { THROTTLED_BYTES } else { usize::MAX }) {
+            // A write fails if that end has closed, which its reading thread handles.
+            if connection.swallows.load(Ordering::SeqCst) || to.write_all(chunk).is_err() {
+                return;
+            }
+            if let Some(rate) = rate {
+                thread::sleep(Duration::from_secs_f64(chunk.len() as f64 / f64::from(rate)));
+            }
+        }
+    }
+
+    fn forward_close(&self, connection: &Connection) {
+        if !connection.swallows.load(Ordering::SeqCst) {
+            connection.shut();
+            self.lock().connections.retain(|other| other.number != connection.number);
         }
     }
 }
 
-impl Pipe {
-    fn forward(&self, mut to: &TcpStream, bytes: &[u8]) {
-        if !self.swallows.load(Ordering::SeqCst) {
-            // If that end has gone, its reader finds out.
-            let _ = to.write_all(bytes);
-        }
-    }
-
+impl Connection {
     fn shut(&self) {
         for end in [&self.client, &self.broker] {
             let _ = end.shutdown(Shutdown::Both);

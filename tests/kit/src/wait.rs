@@ -2,8 +2,8 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use smol::Timer;
-use smol::future::FutureExt;
+use async_io::Timer;
+use futures_lite::future::FutureExt;
 
 /// How long any wait may take. It is long because the machine may be loaded.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,8 +36,8 @@ pub fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
         Timer::after(PATIENCE).await;
         None
     };
-    // The timer comes first, so that its wake cannot make up for one that `work` has lost.
-    match smol::block_on(give_up.or(async { Some(work.await) })) {
+    // The timer is polled first, so that its wake cannot hide a wake that `work` has lost.
+    match async_io::block_on(give_up.or(async { Some(work.await) })) {
         Some(output) => output,
         None => panic!("waited in vain for {what}"),
     }

@@ -1,4 +1,4 @@
-//! What becomes of each inbound frame.
+//! Decides whether each inbound frame is passed, discarded or replaced.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use lapin::protocol::constants::{
 use leveret_core::Tag;
 use leveret_core::port::{Flaw, Withheld};
 
-use super::{Trays, properties};
+use super::{GuardState, properties};
 
 pub(super) const HEARTBEAT: [u8; 8] = [FRAME_HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
 
@@ -21,62 +21,63 @@ const CONNECTION: u8 = 10;
 const CHANNEL: u8 = 20;
 const BASIC: u8 = 60;
 
-pub(super) enum Ruling {
+pub(super) enum FrameAction {
     Pass,
     Discard,
     Replace([u8; 24]),
 }
 
-/// Where one channel stands in a message. Frames of different channels may interleave.
+/// How far one channel is through a message. Frames of different channels may interleave.
 #[derive(Clone, Copy, Default)]
-enum Lane {
+enum ContentState {
     #[default]
-    Clear,
+    Idle,
     /// A content header is next. A returned message has no tag.
     Announced {
         tag: Option<Tag>,
-        is_address_mended: bool,
+        is_address_repaired: bool,
     },
     Discarding,
 }
 
-pub(super) struct Judge {
-    trays: Arc<Trays>,
-    /// By channel id.
-    lanes: Vec<Lane>,
+pub(super) struct FrameFilter {
+    guard_state: Arc<GuardState>,
+    /// Indexed by channel id.
+    contents: Vec<ContentState>,
 }
 
-impl Judge {
-    pub(super) fn new(trays: Arc<Trays>) -> Self {
-        Self { trays, lanes: Vec::new() }
+impl FrameFilter {
+    pub(super) fn new(guard_state: Arc<GuardState>) -> Self {
+        Self { guard_state, contents: Vec::new() }
     }
 
-    /// The length and the fate of the frame that `unread` starts with, once enough of it is there.
-    /// A method's text is mended in place. What no broker sends is left for lapin to refuse.
-    pub(super) fn rule(&mut self, unread: &mut [u8]) -> Option<(u64, Ruling)> {
+    /// The length of the first frame in `unread` and what to do with it, once enough of it has
+    /// arrived. A method's text is repaired in place. Bytes that no broker sends pass, for lapin to
+    /// refuse.
+    pub(super) fn classify(&mut self, unread: &mut [u8]) -> Option<(u64, FrameAction)> {
         if !matches!(*unread.first()?, FRAME_METHOD | FRAME_HEADER | FRAME_BODY | FRAME_HEARTBEAT) {
-            return Some((u64::MAX, Ruling::Pass));
+            return Some((u64::MAX, FrameAction::Pass));
         }
         let (&mut [kind, high, low, size @ ..], rest) =
             unread.split_first_chunk_mut::<PREFIX_BYTES>()?;
         let (channel, size) = (u16::from_be_bytes([high, low]), u32::from_be_bytes(size));
         let frame_bytes = u64::from(size) + PREFIX_BYTES as u64 + 1;
-        let fits = frame_bytes <= self.trays.frame_max().into();
+        let fits = frame_bytes <= self.guard_state.frame_max().into();
 
-        if self.lanes.len() <= channel.into() {
-            self.lanes.resize(usize::from(channel) + 1, Lane::Clear);
+        if self.contents.len() <= channel.into() {
+            self.contents.resize(usize::from(channel) + 1, ContentState::Idle);
         }
-        let lane = &mut self.lanes[usize::from(channel)];
-        let ruling = match (kind, *lane) {
+        let content = &mut self.contents[usize::from(channel)];
+        let action = match (kind, *content) {
             (FRAME_METHOD, _) if fits => {
-                *lane = mend_method(rest.get_mut(..size as usize)?).unwrap_or_default();
-                Ruling::Pass
+                *content = repair_method(rest.get_mut(..size as usize)?).unwrap_or_default();
+                FrameAction::Pass
             }
-            (FRAME_HEADER, Lane::Announced { tag, is_address_mended }) => {
+            (FRAME_HEADER, ContentState::Announced { tag, is_address_repaired }) => {
                 let header = rest.get(..if fits { size as usize } else { HEADER_LEAD_BYTES })?;
                 let (body_bytes, flaw) = match header.split_first_chunk::<HEADER_LEAD_BYTES>() {
                     Some((&[0, BASIC, _, _, body_bytes @ ..], properties)) => {
-                        let flaw = match (is_address_mended, fits) {
+                        let flaw = match (is_address_repaired, fits) {
                             (true, _) => Some(Flaw::AddressNotUtf8),
                             (_, false) => Some(Flaw::PropertiesTooLarge),
                             _ => properties::check(properties).err(),
@@ -85,24 +86,24 @@ impl Judge {
                     }
                     _ => (0, Some(Flaw::Malformed)),
                 };
-                if withholds(&self.trays, channel, tag, body_bytes, flaw) {
-                    *lane = Lane::Discarding;
-                    Ruling::Replace(stand_in(channel))
+                if withholds(&self.guard_state, channel, tag, body_bytes, flaw) {
+                    *content = ContentState::Discarding;
+                    FrameAction::Replace(placeholder(channel))
                 } else {
-                    *lane = Lane::Clear;
-                    Ruling::Pass
+                    *content = ContentState::Idle;
+                    FrameAction::Pass
                 }
             }
-            (FRAME_BODY, Lane::Discarding) => Ruling::Discard,
-            _ => Ruling::Pass,
+            (FRAME_BODY, ContentState::Discarding) => FrameAction::Discard,
+            _ => FrameAction::Pass,
         };
-        Some((frame_bytes, ruling))
+        Some((frame_bytes, action))
     }
 }
 
-/// Whether lapin is spared this message. If it is a delivery, its channel then has a note of it.
+/// Whether to keep this message from lapin. A withheld delivery is recorded for its channel.
 fn withholds(
-    trays: &Trays,
+    guard_state: &GuardState,
     channel: u16,
     tag: Option<Tag>,
     body_bytes: u64,
@@ -111,14 +112,14 @@ fn withholds(
     // A return is matched by its body, so no limit applies to it.
     let Some(tag) = tag else { return flaw.is_some() };
     // Nobody would read what arrives for a channel that has been dropped.
-    let Some(tray) = trays.of(channel) else { return true };
-    let oversize = (body_bytes > tray.max_body_bytes()).then_some(Flaw::Oversize);
-    oversize.or(flaw).map(|flaw| tray.put(Withheld::new(tag, body_bytes, flaw))).is_some()
+    let Some(channel_state) = guard_state.of(channel) else { return true };
+    let oversize = (body_bytes > channel_state.max_body_bytes()).then_some(Flaw::Oversize);
+    oversize.or(flaw).map(|flaw| channel_state.put(Withheld::new(tag, body_bytes, flaw))).is_some()
 }
 
 /// A content header that announces no body. Its message id is a NUL, which cannot be published, so
-/// that the stand-in for a return is never matched with some other publish.
-pub(super) fn stand_in(channel: u16) -> [u8; 24] {
+/// the placeholder for a return never matches some other publish.
+pub(super) fn placeholder(channel: u16) -> [u8; 24] {
     let [high, low] = channel.to_be_bytes();
     let mut frame = [0; 24];
     frame[..9].copy_from_slice(&[FRAME_HEADER, high, low, 0, 0, 0, 16, 0, BASIC]);
@@ -126,11 +127,11 @@ pub(super) fn stand_in(channel: u16) -> [u8; 24] {
     frame
 }
 
-/// Mends the methods that carry a producer's text, or text that the broker may have cut inside a
-/// character. It gives the channel's next state if the method announces a message.
-fn mend_method(payload: &mut [u8]) -> Option<Lane> {
+/// Repairs invalid UTF-8 in the methods that carry a producer's text, or text that the broker may
+/// have cut inside a character. Returns the channel's next state if the method announces a message.
+fn repair_method(payload: &mut [u8]) -> Option<ContentState> {
     let (&mut [0, class, 0, method], rest) = payload.split_first_chunk_mut()? else { return None };
-    let mut fields = Fields { rest, is_mended: false };
+    let mut fields = Fields { rest, is_repaired: false };
     let tag = match (class, method) {
         // close: a code and a text
         (CONNECTION, 50) | (CHANNEL, 40) => return fields.skip(2)?.text().and(None),
@@ -144,15 +145,15 @@ fn mend_method(payload: &mut [u8]) -> Option<Lane> {
         (BASIC, 71) => Some(fields.tag()?),
         _ => return None,
     };
-    fields.is_mended = false;
+    fields.is_repaired = false;
     // The exchange and the routing key.
     fields.text()?.text()?;
-    Some(Lane::Announced { tag, is_address_mended: fields.is_mended })
+    Some(ContentState::Announced { tag, is_address_repaired: fields.is_repaired })
 }
 
 struct Fields<'a> {
     rest: &'a mut [u8],
-    is_mended: bool,
+    is_repaired: bool,
 }
 
 impl Fields<'_> {
@@ -176,7 +177,7 @@ impl Fields<'_> {
         {
             text = &mut text[error.valid_up_to()..];
             text[0] = b'?';
-            self.is_mended = true;
+            self.is_repaired = true;
         }
         Some(self)
     }

@@ -1,15 +1,16 @@
 //! The guard between the socket and lapin.
 //!
-//! RabbitMQ relays messages that lapin cannot parse, and lapin then ends the connection. It also
-//! reads a body of any size into memory. The guard puts an empty stand-in in the place of either
-//! kind, and leaves a note in the channel's [`Tray`]. Nothing in a message can produce a note.
+//! RabbitMQ relays messages that lapin cannot parse, and lapin then ends the connection. lapin also
+//! reads a body of any size into memory. The guard replaces either kind of message with an empty
+//! placeholder, and records it as withheld in the channel's [`ChannelState`]. That record does not
+//! travel in the stream, so no message can forge one.
 
 mod frames;
 mod properties;
+mod state;
+pub mod testing;
 #[cfg(test)]
 mod tests;
-mod trays;
-pub mod trial;
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -18,23 +19,23 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use smol::io::{AsyncRead, AsyncWrite};
+use futures_lite::io::{AsyncRead, AsyncWrite};
 
-use self::frames::{HEARTBEAT, Judge, Ruling};
-pub(crate) use self::trays::{Tray, Trays};
+use self::frames::{FrameAction, FrameFilter, HEARTBEAT};
+pub(crate) use self::state::{ChannelState, GuardState};
 
 /// The size of lapin's own buffer.
 const READ_BYTES: usize = 64 << 10;
 
-/// A stream whose inbound frames are judged. Writes pass straight through.
+/// A stream whose inbound frames are filtered. Writes pass straight through.
 pub(crate) struct Guarded<S> {
     stream: S,
-    judge: Judge,
-    trays: Arc<Trays>,
+    filter: FrameFilter,
+    guard_state: Arc<GuardState>,
     /// It grows only to hold one method or header frame that is within `frame_max`.
     buffer: Vec<u8>,
     unread: Range<usize>,
-    /// What is left of the frame that was last judged, and whether lapin gets it.
+    /// How many bytes of the current frame are still to come, and whether lapin gets them.
     frame_left_bytes: u64,
     is_passing: bool,
     /// The guard's own frames, which go ahead of anything unread.
@@ -43,11 +44,11 @@ pub(crate) struct Guarded<S> {
 }
 
 impl<S> Guarded<S> {
-    pub(crate) fn new(stream: S, trays: Arc<Trays>) -> Self {
+    pub(crate) fn new(stream: S, guard_state: Arc<GuardState>) -> Self {
         Self {
             stream,
-            judge: Judge::new(Arc::clone(&trays)),
-            trays,
+            filter: FrameFilter::new(Arc::clone(&guard_state)),
+            guard_state,
             buffer: vec![0; READ_BYTES],
             unread: 0..0,
             frame_left_bytes: 0,
@@ -57,8 +58,8 @@ impl<S> Guarded<S> {
         }
     }
 
-    /// Moves what it can to `out`, and says how much. Nothing means that it needs more input.
-    fn sift(&mut self, out: &mut [u8]) -> io::Result<usize> {
+    /// Moves what it can to `out`, and returns the count. Zero means that it needs more input.
+    fn filter_into(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut written = 0;
         while written < out.len() {
             if !self.inserted.is_empty() {
@@ -67,22 +68,24 @@ impl<S> Guarded<S> {
                 break;
             } else if self.frame_left_bytes > 0 {
                 written += self.advance(&mut out[written..]);
-            } else if !self.judge_next() {
+            } else if !self.classify_next() {
                 break;
             }
         }
         Ok(written)
     }
 
-    /// False if too little of the next frame has come.
-    fn judge_next(&mut self) -> bool {
-        let Some((frame_bytes, ruling)) = self.judge.rule(&mut self.buffer[self.unread.clone()])
+    /// Decides what to do with the next frame. Returns false if too little of it has arrived.
+    fn classify_next(&mut self) -> bool {
+        let Some((frame_bytes, action)) =
+            self.filter.classify(&mut self.buffer[self.unread.clone()])
         else {
             return false;
         };
-        (self.frame_left_bytes, self.is_passing) = (frame_bytes, matches!(ruling, Ruling::Pass));
-        if let Ruling::Replace(stand_in) = ruling {
-            self.inserted.extend(stand_in);
+        (self.frame_left_bytes, self.is_passing) =
+            (frame_bytes, matches!(action, FrameAction::Pass));
+        if let FrameAction::Replace(placeholder) = action {
+            self.inserted.extend(placeholder);
         }
         true
     }
@@ -95,7 +98,7 @@ impl<S> Guarded<S> {
             count = count.min(out.len());
             out[..count].copy_from_slice(&self.buffer[self.unread.start..][..count]);
         } else if !std::mem::replace(&mut self.has_discarded, true) {
-            // Or lapin would take a link that is busy with a long body for a silent one.
+            // Without a heartbeat, lapin would time the link out while a long body is discarded.
             self.inserted.extend(HEARTBEAT);
         }
         self.unread.start += count;
@@ -127,7 +130,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Guarded<S> {
             return Poll::Pending;
         }
         loop {
-            let written = this.sift(out)?;
+            let written = this.filter_into(out)?;
             if written > 0 || out.is_empty() {
                 return Poll::Ready(Ok(written));
             }
@@ -135,13 +138,14 @@ impl<S: AsyncRead + Unpin> AsyncRead for Guarded<S> {
             let room = &mut this.buffer[this.unread.end..];
             match ready!(Pin::new(&mut this.stream).poll_read(cx, room)) {
                 Ok(count @ 1..) => this.unread.end += count,
-                // TLS that ends with no goodbye. At an error lapin would drop what it has not yet
-                // parsed, which may be the broker's reason. Frames show a truncation anyway.
+                // TLS ended without `close_notify`. It is reported as a plain end, because after an
+                // error lapin drops unparsed bytes, which may hold the broker's reason. AMQP's
+                // framing shows a truncation anyway.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                     return Poll::Ready(Ok(0));
                 }
                 Err(error) => {
-                    this.trays.read_error.get_or_init(|| error.to_string());
+                    this.guard_state.read_error.get_or_init(|| error.to_string());
                     return Poll::Ready(Err(error));
                 }
                 Ok(_) => return Poll::Ready(Ok(0)),

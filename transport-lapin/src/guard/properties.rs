@@ -1,5 +1,6 @@
-//! Whether lapin can parse a message's properties. Its own parser allocates for each text, and
-//! would double the cost of a message, so this walks the bytes. The tests hold the two together.
+//! Checks that lapin can parse a message's properties. lapin's parser allocates for each text and
+//! would double the cost of a message, so this walks the bytes. Property tests check that the two
+//! agree.
 
 use lapin::types::{AMQPType, MAX_FIELD_NESTING};
 use leveret_core::port::Flaw;
@@ -30,7 +31,7 @@ const PROPERTIES: [Property; 14] = [
 
 /// `bytes` is a content header from its flags on.
 pub(super) fn check(bytes: &[u8]) -> Result<(), Flaw> {
-    let mut rest = Rest(bytes);
+    let mut rest = Unread(bytes);
     let flags = u16::from_be_bytes(rest.array()?);
     for (index, property) in PROPERTIES.iter().enumerate() {
         match *property {
@@ -43,9 +44,9 @@ pub(super) fn check(bytes: &[u8]) -> Result<(), Flaw> {
     if rest.0.is_empty() { Ok(()) } else { Err(Flaw::Malformed) }
 }
 
-struct Rest<'a>(&'a [u8]);
+struct Unread<'a>(&'a [u8]);
 
-impl<'a> Rest<'a> {
+impl<'a> Unread<'a> {
     fn take(&mut self, count: usize) -> Result<&'a [u8], Flaw> {
         self.0.split_off(..count).ok_or(Flaw::Malformed)
     }
@@ -70,7 +71,7 @@ impl<'a> Rest<'a> {
             return Err(Flaw::NestedTooDeep);
         }
         let length = self.length()?;
-        let mut entries = Rest(self.take(length)?);
+        let mut entries = Unread(self.take(length)?);
         while !entries.0.is_empty() {
             if kind == AMQPType::FieldTable {
                 entries.text(Flaw::HeaderNameNotUtf8)?;

@@ -7,7 +7,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::frames::HEARTBEAT;
-use super::trial::{FRAME_MAX, LIMITS, Sent, check, frame, fuzz, guard, trays};
+use super::testing::{FRAME_MAX, LIMITS, TestMessage, check, frame, fuzz, guard, guard_state};
 use super::*;
 
 fn short(text: &[u8]) -> Vec<u8> {
@@ -22,21 +22,21 @@ fn typed(code: u8, bytes: &[u8]) -> Vec<u8> {
     [&[code], bytes].concat()
 }
 
-fn with_properties(properties: &[u8]) -> Sent {
-    Sent { properties: properties.to_vec(), body_bytes: 10, ..Sent::default() }
+fn with_properties(properties: &[u8]) -> TestMessage {
+    TestMessage { properties: properties.to_vec(), body_bytes: 10, ..TestMessage::default() }
 }
 
-fn with_header(name: &[u8], value: &[u8]) -> Sent {
+fn with_header(name: &[u8], value: &[u8]) -> TestMessage {
     with_properties(&[&[0x20, 0], &long(&[&short(name), value].concat())[..]].concat())
 }
 
-fn flaw_of(message: Sent) -> Option<Flaw> {
+fn flaw_of(message: TestMessage) -> Option<Flaw> {
     check(&[message], &[7])[0]
 }
 
-fn output(input: &[u8], cut: usize, trays: &Arc<Trays>) -> Vec<u8> {
+fn output(input: &[u8], cut: usize, guard_state: &Arc<GuardState>) -> Vec<u8> {
     let mut output = Vec::new();
-    guard(input, &[cut], trays, |bytes| output.extend_from_slice(bytes));
+    guard(input, &[cut], guard_state, |bytes| output.extend_from_slice(bytes));
     output
 }
 
@@ -87,10 +87,10 @@ fn properties() -> impl Strategy<Value = Vec<u8>> {
     })
 }
 
-fn message() -> impl Strategy<Value = Sent> {
+fn message() -> impl Strategy<Value = TestMessage> {
     let sizes = select(&[0, 1, 1, 100, 101, 4088, 4089, 5_000, 5_001][..]);
     (any::<[u8; 2]>(), text(), properties(), sizes).prop_map(
-        |([channel, method], address, properties, body_bytes)| Sent {
+        |([channel, method], address, properties, body_bytes)| TestMessage {
             channel,
             method,
             address,
@@ -106,9 +106,9 @@ proptest! {
     #[test]
     fn just_what_lapin_would_refuse_is_withheld_wherever_the_reads_are_cut(
         messages in vec(message(), 1..8),
-        cuts in vec(prop_oneof![1..30_usize, 1..9000_usize], 1..6),
+        read_sizes in vec(prop_oneof![1..30_usize, 1..9000_usize], 1..6),
     ) {
-        check(&messages, &cuts);
+        check(&messages, &read_sizes);
     }
 
     #[test]
@@ -122,14 +122,14 @@ proptest! {
 #[test]
 fn each_flaw_is_named() {
     let flawed = [
-        (Sent { address: vec![0xff], ..with_properties(&[0, 0]) }, Flaw::AddressNotUtf8),
+        (TestMessage { address: vec![0xff], ..with_properties(&[0, 0]) }, Flaw::AddressNotUtf8),
         (with_properties(&[4, 0, 3, 0xff, 0xfe, 1]), Flaw::PropertyNotUtf8("correlation id")),
         (with_header(b"\xff", b"V"), Flaw::HeaderNameNotUtf8),
         (with_header(b"h", &typed(b'F', &long(b"\x01\xffV"))), Flaw::HeaderNameNotUtf8),
         (with_header(b"h", b"Z"), Flaw::UnknownFieldType(b'Z')),
         (with_header(b"h", b"I\0"), Flaw::Malformed),
         (with_properties(&[0, 0, 0]), Flaw::Malformed),
-        (Sent { body_bytes: 101, ..with_header(b"\xff", b"V") }, Flaw::Oversize),
+        (TestMessage { body_bytes: 101, ..with_header(b"\xff", b"V") }, Flaw::Oversize),
     ];
     for (message, flaw) in flawed {
         assert_eq!(flaw_of(message), Some(flaw));
@@ -156,23 +156,23 @@ fn a_header_frame_may_fill_frame_max_and_one_of_any_greater_size_is_not_held() {
 
 #[test]
 fn a_header_frame_larger_than_one_read_passes_whole() {
-    let trays = Arc::new(Trays::new());
-    let _open = trays.open(1);
+    let guard_state = Arc::new(GuardState::new());
+    let _open = guard_state.open(1);
     let input = with_header(b"h", &typed(b'x', &long(&[0; 130_000]))).frames(1).concat();
 
-    assert!(output(&input, 50_000, &trays) == input);
+    assert!(output(&input, 50_000, &guard_state) == input);
 }
 
 #[test]
-fn a_message_that_copies_the_stand_in_gets_no_note() {
-    let forged = Sent { body_bytes: 0, ..with_properties(&[0, 0x80, 1, 0]) };
-    assert_eq!(forged.frames(1)[1], frames::stand_in(1));
+fn a_message_that_imitates_the_placeholder_is_not_withheld() {
+    let forged = TestMessage { body_bytes: 0, ..with_properties(&[0, 0x80, 1, 0]) };
+    assert_eq!(forged.frames(1)[1], frames::placeholder(1));
 
     assert_eq!(flaw_of(forged), None);
 }
 
 #[test]
-fn a_reason_that_is_cut_inside_a_character_is_mended() {
+fn a_reason_that_is_cut_inside_a_character_is_repaired() {
     let cut = short(&"no €".as_bytes()[..5]);
     let methods = [
         (1, [&[0, 20, 0, 40, 1, 148], &cut[..], &[0; 4]].concat()),
@@ -180,7 +180,7 @@ fn a_reason_that_is_cut_inside_a_character_is_mended() {
         (0, [&[0, 10, 0, 60], &cut[..]].concat()),
     ];
     for (channel, method) in methods {
-        let output = output(&frame(FRAME_METHOD, channel, &method), 3, &trays());
+        let output = output(&frame(FRAME_METHOD, channel, &method), 3, &guard_state());
 
         let Ok((_, AMQPFrame::Method(_, method))) = parse_frame(&output[..]) else { panic!() };
         assert!(format!("{method:?}").contains("no ??"), "{method:?}");
@@ -189,11 +189,12 @@ fn a_reason_that_is_cut_inside_a_character_is_mended() {
 
 #[test]
 fn each_read_of_a_discarded_body_is_a_heartbeat_and_then_a_turn_to_write() {
-    let trays = trays();
-    let tray = trays.open(1);
-    tray.limit_bodies(LIMITS[0]);
-    let input = Sent { body_bytes: 20 * READ_BYTES, ..with_properties(&[0, 0]) }.frames(1).concat();
-    let (mut guarded, mut out) = (Guarded::new(&input[..], trays), vec![0; READ_BYTES]);
+    let guard_state = guard_state();
+    let channel_state = guard_state.open(1);
+    channel_state.limit_bodies(LIMITS[0]);
+    let input =
+        TestMessage { body_bytes: 20 * READ_BYTES, ..with_properties(&[0, 0]) }.frames(1).concat();
+    let (mut guarded, mut out) = (Guarded::new(&input[..], guard_state), vec![0; READ_BYTES]);
     let cx = &mut Context::from_waker(std::task::Waker::noop());
 
     for _ in 0..20 {
@@ -208,6 +209,6 @@ fn each_read_of_a_discarded_body_is_a_heartbeat_and_then_a_turn_to_write() {
 #[test]
 fn what_is_not_amqp_reaches_lapin_at_once() {
     for greeting in [&b"AMQP\0\x01\0\0"[..], b"HTTP/1.1 400", b"\x15\x03"] {
-        assert_eq!(output(greeting, 1, &trays()), greeting);
+        assert_eq!(output(greeting, 1, &guard_state()), greeting);
     }
 }

@@ -7,28 +7,30 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use async_io::Timer;
 use async_rs::traits::{Executor, Reactor, RuntimeKit};
 use async_rs::util::{Task, TaskImpl};
-use smol::io::{AsyncRead, AsyncWrite};
-use smol::stream::Stream;
-use smol::{Timer, future};
+use futures_lite::future;
+use futures_lite::io::{AsyncRead, AsyncWrite};
+use futures_lite::stream::Stream;
 
 use crate::guard::Guarded;
-use crate::socket::Wire;
+use crate::socket::BoxedSocket;
 
-/// Spawns on a connection's executor. The hold is weak because lapin's tasks keep clones of this.
+/// Spawns on a connection's executor. The reference is weak, because lapin's tasks keep clones of
+/// it and would form a cycle.
 #[derive(Clone, Debug)]
-pub(crate) struct Tasks(Weak<smol::Executor<'static>>);
+pub(crate) struct LapinRuntime(Weak<async_executor::Executor<'static>>);
 
-impl Tasks {
-    pub(crate) fn on(executor: &Arc<smol::Executor<'static>>) -> Self {
+impl LapinRuntime {
+    pub(crate) fn on(executor: &Arc<async_executor::Executor<'static>>) -> Self {
         Self(Arc::downgrade(executor))
     }
 }
 
-impl RuntimeKit for Tasks {}
+impl RuntimeKit for LapinRuntime {}
 
-impl Executor for Tasks {
+impl Executor for LapinRuntime {
     type Task<T: Send + 'static> = Spawned<T>;
 
     fn block_on<T, F: Future<Output = T>>(&self, work: F) -> T {
@@ -46,20 +48,21 @@ impl Executor for Tasks {
         &self,
         work: F,
     ) -> Task<Spawned<T>> {
-        Spawned(Some(smol::unblock(work))).into()
+        Spawned(Some(blocking::unblock(work))).into()
     }
 }
 
-/// lapin is handed a connected [`Wire`], and must not make one that we could not shut.
-impl Reactor for Tasks {
-    type TcpStream = Guarded<Wire>;
+/// Connecting is unsupported: lapin is given an open [`BoxedSocket`], and could otherwise open one
+/// that the monitor cannot shut.
+impl Reactor for LapinRuntime {
+    type TcpStream = Guarded<BoxedSocket>;
     type Sleep = Timer;
 
     fn register<H>(
         &self,
         _: H,
     ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static> {
-        Err::<Wire, _>(io::ErrorKind::Unsupported.into())
+        Err::<BoxedSocket, _>(io::ErrorKind::Unsupported.into())
     }
 
     fn tcp_connect_addr(
@@ -79,7 +82,7 @@ impl Reactor for Tasks {
 }
 
 /// A task, unless its connection had ended before it could start.
-pub(crate) struct Spawned<T>(Option<smol::Task<T>>);
+pub(crate) struct Spawned<T>(Option<async_executor::Task<T>>);
 
 impl<T: Send + 'static> TaskImpl for Spawned<T> {
     fn detach(&mut self) {

@@ -3,10 +3,10 @@
 use serde::Deserialize;
 
 use crate::ledger::Ledger;
-use crate::stream::{Deed, QUEUES, queue_of};
+use crate::script::{Action, QUEUES, queue_of};
 
 #[derive(Debug, Default)]
-pub(crate) struct Watch {
+pub(crate) struct DrillOutput {
     running: Vec<Call>,
     /// For each queue, the latest generation that has started a handler.
     generations: [u64; QUEUES.len()],
@@ -14,7 +14,7 @@ pub(crate) struct Watch {
     newest: [Option<usize>; QUEUES.len()],
     pub(crate) times_ready: usize,
     /// Handlers that were running when the process lost a consumer. Only these can overlap.
-    pub(crate) stragglers: usize,
+    pub(crate) running_at_loss: usize,
 }
 
 #[derive(Debug, Deserialize)]
@@ -33,22 +33,22 @@ enum Event {
     End { id: usize },
 }
 
-impl Watch {
+impl DrillOutput {
     pub(crate) fn read(&mut self, line: &str, ledger: &mut Ledger) {
         match serde_json::from_str(line) {
             Ok(Event::Ready) => self.times_ready += 1,
-            Ok(Event::NotReady) => self.stragglers += self.running.len(),
+            Ok(Event::NotReady) => self.running_at_loss += self.running.len(),
             Ok(Event::Start(call)) => self.start(call, ledger),
             Ok(Event::End { id }) => match self.running.iter().position(|call| call.id == id) {
                 Some(at) => ledger.ended(id, self.running.remove(at).attempt),
-                None => ledger.offend(format!("message {id} ended without a start")),
+                None => ledger.report_violation(format!("message {id} ended without a start")),
             },
-            Err(error) => ledger.offend(format!("a drill said {line:?}: {error}")),
+            Err(error) => ledger.report_violation(format!("a drill said {line:?}: {error}")),
         }
     }
 
     pub(crate) fn runs_a_slow_handler(&self) -> bool {
-        self.running.iter().any(|call| Deed::of(call.id) == Deed::SlowAck)
+        self.running.iter().any(|call| Action::of(call.id) == Action::SlowAck)
     }
 
     /// Whether each queue has started a message from `id` on.
@@ -61,9 +61,13 @@ impl Watch {
         let overlaps =
             |other: &&Call| queue_of(other.id) == queue && other.generation != call.generation;
         if let Some(other) = self.running.iter().find(overlaps) {
-            ledger.offend(format!("two generations at once: {call:?} started beside {other:?}"));
+            ledger.report_violation(format!(
+                "two generations at once: {call:?} started beside {other:?}"
+            ));
         } else if call.generation < self.generations[queue] {
-            ledger.offend(format!("two generations at once: {call:?} started after a later one"));
+            ledger.report_violation(format!(
+                "two generations at once: {call:?} started after a later one"
+            ));
         }
         self.generations[queue] = self.generations[queue].max(call.generation);
         self.newest[queue] = self.newest[queue].max(Some(call.id));
@@ -84,31 +88,31 @@ mod tests {
         format!(r#"{{"event":"end","id":{id}}}"#)
     }
 
-    fn complaints(lines: &[String]) -> String {
-        let (mut watch, mut ledger) = (Watch::default(), Ledger::default());
+    fn violations(lines: &[String]) -> String {
+        let (mut output, mut ledger) = (DrillOutput::default(), Ledger::default());
         ledger.issue(10);
-        lines.iter().for_each(|line| watch.read(line, &mut ledger));
-        ledger.complaints().join("\n")
+        lines.iter().for_each(|line| output.read(line, &mut ledger));
+        ledger.violations().join("\n")
     }
 
     #[test]
     fn generations_may_follow_each_other_and_differ_between_queues() {
-        assert_eq!(complaints(&[start(0, 1), start(1, 1), end(0), start(2, 2), end(1)]), "");
+        assert_eq!(violations(&[start(0, 1), start(1, 1), end(0), start(2, 2), end(1)]), "");
     }
 
     #[test]
-    fn a_start_beside_an_older_generation_is_a_complaint() {
-        assert!(complaints(&[start(0, 1), start(2, 2)]).contains("started beside"));
+    fn a_start_beside_an_older_generation_is_a_violation() {
+        assert!(violations(&[start(0, 1), start(2, 2)]).contains("started beside"));
     }
 
     #[test]
-    fn a_start_of_an_older_generation_is_a_complaint() {
-        assert!(complaints(&[start(0, 2), end(0), start(2, 1)]).contains("after a later one"));
+    fn a_start_of_an_older_generation_is_a_violation() {
+        assert!(violations(&[start(0, 2), end(0), start(2, 1)]).contains("after a later one"));
     }
 
     #[test]
-    fn output_that_makes_no_sense_is_a_complaint() {
-        assert!(complaints(&[end(0)]).contains("without a start"));
-        assert!(complaints(&[r#"{"event":"start","id":0}"#.into()]).contains("missing field"));
+    fn output_that_makes_no_sense_is_a_violation() {
+        assert!(violations(&[end(0)]).contains("without a start"));
+        assert!(violations(&[r#"{"event":"start","id":0}"#.into()]).contains("missing field"));
     }
 }

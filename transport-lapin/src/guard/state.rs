@@ -12,20 +12,20 @@ use crate::lock;
 /// No frame of a handshake comes near this.
 const HANDSHAKE_FRAME_MAX: u32 = 128 << 10;
 
-pub(crate) struct Trays {
+pub(crate) struct GuardState {
     frame_max: AtomicU32,
-    by_channel: Mutex<BTreeMap<u16, Weak<Tray>>>,
-    /// Why reading failed. lapin forgets it if that is before its handshake has begun.
+    by_channel: Mutex<BTreeMap<u16, Weak<ChannelState>>>,
+    /// Why reading failed. lapin loses an error that comes before its handshake has begun.
     pub(crate) read_error: OnceLock<String>,
 }
 
-/// One channel's limit, and a note for each stand-in that lapin holds for it.
-pub(crate) struct Tray {
+/// One channel's body limit, and the deliveries that lapin holds only a placeholder for.
+pub(crate) struct ChannelState {
     max_body_bytes: AtomicU64,
-    notes: Mutex<VecDeque<Withheld>>,
+    withheld: Mutex<VecDeque<Withheld>>,
 }
 
-impl Trays {
+impl GuardState {
     pub(crate) fn new() -> Self {
         Self {
             frame_max: HANDSHAKE_FRAME_MAX.into(),
@@ -42,19 +42,20 @@ impl Trays {
         self.frame_max.load(Ordering::Acquire)
     }
 
-    /// A tray with no limit, in place of that of any earlier channel with this id.
-    pub(crate) fn open(&self, channel: u16) -> Arc<Tray> {
-        let tray = Arc::new(Tray { max_body_bytes: u64::MAX.into(), notes: Mutex::default() });
-        lock(&self.by_channel).insert(channel, Arc::downgrade(&tray));
-        tray
+    /// Starts a channel with no body limit, replacing any earlier channel with this id.
+    pub(crate) fn open(&self, channel: u16) -> Arc<ChannelState> {
+        let channel_state =
+            Arc::new(ChannelState { max_body_bytes: u64::MAX.into(), withheld: Mutex::default() });
+        lock(&self.by_channel).insert(channel, Arc::downgrade(&channel_state));
+        channel_state
     }
 
-    pub(super) fn of(&self, channel: u16) -> Option<Arc<Tray>> {
+    pub(super) fn of(&self, channel: u16) -> Option<Arc<ChannelState>> {
         lock(&self.by_channel).get(&channel)?.upgrade()
     }
 }
 
-impl Tray {
+impl ChannelState {
     pub(crate) fn limit_bodies(&self, max_bytes: u64) {
         self.max_body_bytes.store(max_bytes, Ordering::Release);
     }
@@ -63,14 +64,14 @@ impl Tray {
         self.max_body_bytes.load(Ordering::Acquire)
     }
 
-    pub(super) fn put(&self, note: Withheld) {
-        lock(&self.notes).push_back(note);
+    pub(super) fn put(&self, delivery: Withheld) {
+        lock(&self.withheld).push_back(delivery);
     }
 
-    /// The note for this delivery, if it is a stand-in.
+    /// Removes the record of this delivery, if it was withheld.
     pub(crate) fn take(&self, tag: Tag) -> Option<Withheld> {
-        let mut notes = lock(&self.notes);
-        let place = notes.binary_search_by_key(&tag, |note| note.tag).ok()?;
-        notes.remove(place)
+        let mut withheld = lock(&self.withheld);
+        let place = withheld.binary_search_by_key(&tag, |delivery| delivery.tag).ok()?;
+        withheld.remove(place)
     }
 }

@@ -1,5 +1,5 @@
-//! Holds the guard to lapin's own parser, for the property tests and the fuzz target, and runs it
-//! alone for the benchmark. This is not part of the API.
+//! Compares the guard with lapin's own parser, for the property tests and the fuzz target, and runs
+//! it alone for the benchmark. This is not part of the API.
 
 use std::io;
 use std::pin::Pin;
@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use amq_protocol::frame::{AMQPFrame, parse_frame};
+use futures_lite::io::AsyncRead;
 use lapin::protocol::constants::{FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_METHOD};
 use leveret_core::Tag;
 use leveret_core::port::Flaw;
-use smol::io::AsyncRead;
 
-use super::frames::stand_in;
-use super::{Guarded, READ_BYTES, Trays};
+use super::frames::placeholder;
+use super::{GuardState, Guarded, READ_BYTES};
 
 pub(super) const FRAME_MAX: u32 = 4096;
 /// The body limit of each channel from 1.
@@ -21,7 +21,7 @@ pub(super) const LIMITS: [u64; 3] = [100, 5_000, u64::MAX];
 
 /// One message, framed as a broker would frame it.
 #[derive(Clone, Debug, Default)]
-pub struct Sent {
+pub struct TestMessage {
     /// Picks among three channels.
     pub channel: u8,
     /// Picks among `basic.deliver`, `basic.get-ok` and `basic.return`.
@@ -34,7 +34,7 @@ pub struct Sent {
     pub body_bytes: usize,
 }
 
-impl Sent {
+impl TestMessage {
     fn channel_id(&self) -> u16 {
         u16::from(self.channel % 3) + 1
     }
@@ -74,38 +74,38 @@ pub(super) fn frame(kind: u8, channel: u16, payload: &[u8]) -> Vec<u8> {
 ///
 /// If the guard is wrong.
 pub fn fuzz(data: &[u8]) {
-    let Some((cuts, mut rest)) = data.split_first_chunk::<4>() else { return };
-    let cuts = cuts.map(|cut| usize::from(cut).pow(2) + 1);
+    let Some((read_sizes, mut rest)) = data.split_first_chunk::<4>() else { return };
+    let read_sizes = read_sizes.map(|cut| usize::from(cut).pow(2) + 1);
     let mut messages = Vec::new();
     while let Some(&[channel, method, address, body, high, low]) = rest.split_off(..6) {
         let mut take = |count: usize| rest.split_off(..count.min(rest.len())).unwrap().to_vec();
         let (address, properties) =
             (take(address.into()), take(u16::from_be_bytes([high, low]).into()));
         let body_bytes = usize::from(body).pow(2) / 8;
-        messages.push(Sent { channel, method, address, properties, body_bytes });
+        messages.push(TestMessage { channel, method, address, properties, body_bytes });
     }
-    check(&messages, &cuts);
-    guard(data, &cuts, &trays(), |_| {});
+    check(&messages, &read_sizes);
+    guard(data, &read_sizes, &guard_state(), |_| {});
 }
 
-/// Checks that all that comes out parses, that exactly the messages which lapin would refuse or
-/// which are over their limit are withheld, and that the rest is unchanged. It gives each note's
-/// flaw. Neighbours on different channels are interleaved.
-pub(super) fn check(messages: &[Sent], cuts: &[usize]) -> Vec<Option<Flaw>> {
-    let trays = trays();
-    let open = [1, 2, 3].map(|channel| trays.open(channel));
-    open.iter().zip(LIMITS).for_each(|(tray, limit)| tray.limit_bodies(limit));
+/// Checks that all output parses, that exactly the messages which lapin would refuse or which are
+/// over their limit are withheld, and that the rest is unchanged. Returns each message's flaw.
+/// Frames of different channels are interleaved.
+pub(super) fn check(messages: &[TestMessage], read_sizes: &[usize]) -> Vec<Option<Flaw>> {
+    let guard_state = guard_state();
+    let open = [1, 2, 3].map(|channel| guard_state.open(channel));
+    open.iter().zip(LIMITS).for_each(|(channel_state, limit)| channel_state.limit_bodies(limit));
 
-    let mut lanes: [Vec<_>; 3] = Default::default();
+    let mut by_channel: [Vec<_>; 3] = Default::default();
     let mut is_withheld = Vec::new();
     for (message, tag) in messages.iter().zip(1..) {
-        let (frames, lane) = (message.frames(tag), usize::from(message.channel_id() - 1));
-        let is_oversize = !message.is_return() && message.body_bytes as u64 > LIMITS[lane];
+        let (frames, channel) = (message.frames(tag), usize::from(message.channel_id() - 1));
+        let is_oversize = !message.is_return() && message.body_bytes as u64 > LIMITS[channel];
         let withheld = is_oversize || !frames.iter().all(|frame| lapin_takes(frame));
         is_withheld.push(withheld);
-        lanes[lane].extend(frames.into_iter().enumerate().map(|(index, frame)| {
+        by_channel[channel].extend(frames.into_iter().enumerate().map(|(index, frame)| {
             let expected = match index {
-                0 if !lapin_takes(&frame) => Expected::Mended,
+                0 if !lapin_takes(&frame) => Expected::Repaired,
                 1 if withheld => Expected::StandIn(message.channel_id()),
                 2.. if withheld => Expected::Nothing,
                 _ => Expected::Same,
@@ -113,21 +113,21 @@ pub(super) fn check(messages: &[Sent], cuts: &[usize]) -> Vec<Option<Flaw>> {
             (frame, expected)
         }));
     }
-    let rounds = 0..lanes.iter().map(Vec::len).max().unwrap_or(0);
+    let rounds = 0..by_channel.iter().map(Vec::len).max().unwrap_or(0);
     let sent: Vec<_> =
-        rounds.flat_map(|at| lanes.iter().filter_map(move |it| it.get(at))).collect();
+        rounds.flat_map(|at| by_channel.iter().filter_map(move |it| it.get(at))).collect();
     let input: Vec<u8> = sent.iter().flat_map(|(frame, _)| frame).copied().collect();
 
     let mut output = Vec::new();
-    guard(&input, cuts, &trays, |bytes| output.extend_from_slice(bytes));
+    guard(&input, read_sizes, &guard_state, |bytes| output.extend_from_slice(bytes));
 
     assert!(is_withheld.contains(&true) || output == input, "clean traffic has changed");
     let mut got = without_heartbeats(&output).into_iter();
     for (frame, expected) in sent {
         match *expected {
             Expected::Same => assert_eq!(got.next(), Some(&frame[..])),
-            Expected::Mended => assert_eq!(got.next().map(|it| &it[..11]), Some(&frame[..11])),
-            Expected::StandIn(channel) => assert_eq!(got.next(), Some(&stand_in(channel)[..])),
+            Expected::Repaired => assert_eq!(got.next().map(|it| &it[..11]), Some(&frame[..11])),
+            Expected::StandIn(channel) => assert_eq!(got.next(), Some(&placeholder(channel)[..])),
             Expected::Nothing => {}
         }
     }
@@ -136,7 +136,7 @@ pub(super) fn check(messages: &[Sent], cuts: &[usize]) -> Vec<Option<Flaw>> {
     let flaws = messages.iter().zip(is_withheld).zip(1..).map(|((message, withheld), tag)| {
         let note = open[usize::from(message.channel_id() - 1)].take(Tag(tag));
         let size = (withheld && !message.is_return()).then_some(message.body_bytes as u64);
-        assert_eq!(note.map(|note| note.body_bytes), size, "the note for {message:?}");
+        assert_eq!(note.map(|note| note.body_bytes), size, "the record of {message:?}");
         note.map(|note| note.flaw)
     });
     flaws.collect()
@@ -144,15 +144,15 @@ pub(super) fn check(messages: &[Sent], cuts: &[usize]) -> Vec<Option<Flaw>> {
 
 enum Expected {
     Same,
-    Mended,
+    Repaired,
     StandIn(u16),
     Nothing,
 }
 
-pub(super) fn trays() -> Arc<Trays> {
-    let trays = Trays::new();
-    trays.set_frame_max(FRAME_MAX);
-    Arc::new(trays)
+pub(super) fn guard_state() -> Arc<GuardState> {
+    let guard_state = GuardState::new();
+    guard_state.set_frame_max(FRAME_MAX);
+    Arc::new(guard_state)
 }
 
 fn lapin_takes(frame: &[u8]) -> bool {
@@ -174,31 +174,37 @@ fn without_heartbeats(mut stream: &[u8]) -> Vec<&[u8]> {
 /// Passes `input` through a guard on which channel 1 is open, and counts what comes out.
 #[must_use]
 pub fn pass(input: &[u8]) -> usize {
-    let (trays, mut count) = (trays(), 0);
-    let _open = trays.open(1);
-    guard(input, &[READ_BYTES], &trays, |bytes| count += std::hint::black_box(bytes).len());
+    let (guard_state, mut count) = (guard_state(), 0);
+    let _open = guard_state.open(1);
+    guard(input, &[READ_BYTES], &guard_state, |bytes| count += std::hint::black_box(bytes).len());
     count
 }
 
-/// Reads on both sides of the guard take their sizes from `cuts`, in opposite orders.
-pub(super) fn guard(input: &[u8], cuts: &[usize], trays: &Arc<Trays>, mut sink: impl FnMut(&[u8])) {
-    let mut guarded = Guarded::new(Cut(input, cuts.iter().cycle()), trays.clone());
+/// Reads on both sides of the guard take their sizes from `read_sizes`, in opposite orders.
+pub(super) fn guard(
+    input: &[u8],
+    read_sizes: &[usize],
+    guard_state: &Arc<GuardState>,
+    mut sink: impl FnMut(&[u8]),
+) {
+    let mut guarded =
+        Guarded::new(ChunkedReader(input, read_sizes.iter().cycle()), guard_state.clone());
     let mut out = vec![0; READ_BYTES];
-    for &cut in cuts.iter().rev().cycle() {
+    for &cut in read_sizes.iter().rev().cycle() {
         let (cx, out) = (&mut Context::from_waker(Waker::noop()), &mut out[..cut.min(READ_BYTES)]);
         match Pin::new(&mut guarded).poll_read(cx, out).map(Result::unwrap) {
             Poll::Ready(0) => break,
             Poll::Ready(count) => sink(&out[..count]),
             Poll::Pending => {}
         }
-        let most = READ_BYTES + trays.frame_max() as usize;
+        let most = READ_BYTES + guard_state.frame_max() as usize;
         assert!(guarded.buffer.len() <= most && guarded.inserted.len() <= 32, "memory has grown");
     }
 }
 
-struct Cut<'a, I>(&'a [u8], I);
+struct ChunkedReader<'a, I>(&'a [u8], I);
 
-impl<'a, I: Iterator<Item = &'a usize> + Unpin> AsyncRead for Cut<'a, I> {
+impl<'a, I: Iterator<Item = &'a usize> + Unpin> AsyncRead for ChunkedReader<'a, I> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,

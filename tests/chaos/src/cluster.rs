@@ -1,23 +1,21 @@
 //! What all parts of a run share: the cluster, the ledger and the time limit.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use leveret_testkit::{Client, loopback_url};
+use leveret_testkit::{Client, loopback_url, rabbit_script};
 
 use crate::ledger::Ledger;
 
-const RABBIT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/rabbit");
 /// How long any one wait may take.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The error is why the run cannot go on.
-pub(crate) type Outcome<T = ()> = Result<T, String>;
+/// An error says why the run cannot go on.
+pub(crate) type RunResult<T = ()> = Result<T, String>;
 
-pub(crate) struct Site {
+pub(crate) struct Cluster {
     pub(crate) ports: [u16; 3],
     pub(crate) drill: PathBuf,
     /// For the drills' configs and logs.
@@ -30,7 +28,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Site {
+impl Cluster {
     pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
         lock(&self.ledger)
     }
@@ -39,7 +37,7 @@ impl Site {
         Client::connect(&loopback_url(self.ports[node % self.ports.len()]))
     }
 
-    pub(crate) fn wait(&self, what: &str, mut holds: impl FnMut() -> bool) -> Outcome {
+    pub(crate) fn wait(&self, what: &str, mut holds: impl FnMut() -> bool) -> RunResult {
         let began = Instant::now();
         loop {
             if Instant::now() > self.deadline {
@@ -55,19 +53,12 @@ impl Site {
     }
 
     /// Runs `scripts/rabbit` on a node.
-    pub(crate) fn rabbit(&self, verb: &str, node: usize, arguments: &[&str]) -> Outcome<String> {
-        let port = self.ports[node].to_string();
-        let output = Command::new(RABBIT).args([verb, &port]).args(arguments).output();
-        let output = output.map_err(|error| format!("cannot run {RABBIT}: {error}"))?;
-        let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-        if !output.status.success() {
-            return Err(format!("scripts/rabbit {verb} {port} {arguments:?} failed: {out}{err}"));
-        }
-        Ok(out.into_owned())
+    pub(crate) fn rabbit(&self, verb: &str, node: usize, arguments: &[&str]) -> RunResult<String> {
+        rabbit_script(verb, self.ports[node], arguments)
     }
 
     /// The node that leads a queue, which must have a replica on every node.
-    pub(crate) fn leader_of(&self, queue: &str) -> Outcome<usize> {
+    pub(crate) fn leader_of(&self, queue: &str) -> RunResult<usize> {
         let rows =
             self.rabbit("ctl", 0, &["--quiet", "list_queues", "name", "leader", "members"])?;
         let names = self.ports.map(|port| format!("leveret{port}@"));

@@ -12,25 +12,25 @@ const SLOW_MS: u32 = 400;
 
 /// What the drill is told to do with a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Deed {
+pub(crate) enum Action {
     Ack,
     SlowAck,
     Reply,
     /// Fails until its last try.
     Flaky,
     /// Fails on every try.
-    Hopeless,
+    AlwaysFails,
     DeadLetter,
 }
 
-impl Deed {
+impl Action {
     pub(crate) fn of(id: usize) -> Self {
-        // The multiplier spreads each deed over a hundred messages.
+        // The multiplier spreads each action over a hundred messages.
         match id / QUEUES.len() * 37 % 100 {
             0..20 => Self::Reply,
             20..25 => Self::Flaky,
             25..27 => Self::SlowAck,
-            27 => Self::Hopeless,
+            27 => Self::AlwaysFails,
             28 => Self::DeadLetter,
             _ => Self::Ack,
         }
@@ -38,7 +38,7 @@ impl Deed {
 
     /// How often its handler runs if nothing goes wrong.
     pub(crate) fn tries(self) -> u32 {
-        if matches!(self, Self::Flaky | Self::Hopeless) { TRIES } else { 1 }
+        if matches!(self, Self::Flaky | Self::AlwaysFails) { TRIES } else { 1 }
     }
 }
 
@@ -48,12 +48,12 @@ pub(crate) fn queue_of(id: usize) -> usize {
 }
 
 pub(crate) fn body(id: usize) -> Value {
-    match Deed::of(id) {
-        Deed::Ack => json!({ "id": id }),
-        Deed::SlowAck => json!({ "id": id, "sleep_ms": SLOW_MS }),
-        Deed::Reply => json!({ "id": id, "do": "reply" }),
-        Deed::Flaky => json!({ "id": id, "do": "error", "until_attempt": TRIES }),
-        Deed::Hopeless => json!({ "id": id, "do": "error" }),
-        Deed::DeadLetter => json!({ "id": id, "do": "dead_letter" }),
+    match Action::of(id) {
+        Action::Ack => json!({ "id": id }),
+        Action::SlowAck => json!({ "id": id, "sleep_ms": SLOW_MS }),
+        Action::Reply => json!({ "id": id, "do": "reply" }),
+        Action::Flaky => json!({ "id": id, "do": "error", "until_attempt": TRIES }),
+        Action::AlwaysFails => json!({ "id": id, "do": "error" }),
+        Action::DeadLetter => json!({ "id": id, "do": "dead_letter" }),
     }
 }
