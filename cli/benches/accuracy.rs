@@ -107,7 +107,7 @@ impl Case {
                 Service::new(config).state(work).subscribe(Subscriber::new(queue, handle));
             (
                 service.handle(),
-                thread::spawn(|| smol::block_on(service.serve(Smol::new().unwrap()))),
+                thread::spawn(|| async_io::block_on(service.serve(Smol::new().unwrap()))),
             )
         });
         eventually("all consume", || client.consumers(queue) as usize == REPLICAS);

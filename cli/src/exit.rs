@@ -1,7 +1,7 @@
-//! How a command ends. The numbers and their names are a promise.
+//! How a command ends. Scripts rely on the exit codes and their names, so they must not change.
 
 use std::fmt::Display;
-use std::process::ExitCode;
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -21,36 +21,28 @@ impl Exit {
     }
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        (exit as u8).into()
-    }
-}
-
 /// Why a command could not do its work.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Failure {
     pub(crate) kind: Exit,
     pub(crate) message: String,
-    /// Its line breaks are its own, and came from no message or file.
-    #[serde(skip)]
-    pub(crate) has_lines: bool,
 }
 
 impl Failure {
     pub(crate) fn unmet(why: impl Display) -> Self {
-        Self { kind: Exit::Unmet, message: why.to_string(), has_lines: false }
+        Self { kind: Exit::Unmet, message: why.to_string() }
     }
 
     pub(crate) fn input(why: impl Display) -> Self {
         Self { kind: Exit::Input, ..Self::unmet(why) }
     }
 
-    pub(crate) fn broker(why: impl Display) -> Self {
-        Self { kind: Exit::Broker, ..Self::unmet(why) }
+    /// A bad input file, which the message names.
+    pub(crate) fn file(path: &Path, why: impl Display) -> Self {
+        Self::input(format_args!("{}: {why}", path.display()))
     }
 
-    pub(crate) fn in_lines(self) -> Self {
-        Self { has_lines: true, ..self }
+    pub(crate) fn broker(why: impl Display) -> Self {
+        Self { kind: Exit::Broker, ..Self::unmet(why) }
     }
 }

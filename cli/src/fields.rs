@@ -3,7 +3,6 @@
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-pub(crate) use leveret::inspect::{per_second, rounded};
 use leveret::{Properties, Table, Value};
 use serde_json::{Map, Value as Json, json};
 
@@ -28,7 +27,7 @@ fn value(field: &Value) -> Json {
     }
 }
 
-/// Those that are set, less the headers.
+/// The properties that are set, except for the headers.
 pub(crate) fn properties(of: &Properties) -> Object {
     let all = [
         ("content_type", json!(of.content_type)),
@@ -45,19 +44,12 @@ pub(crate) fn properties(of: &Properties) -> Object {
         ("app_id", json!(of.app_id)),
         ("cluster_id", json!(of.cluster_id)),
     ];
-    all.into_iter()
-        .filter(|(_, set)| !set.is_null())
-        .map(|(name, set)| (name.into(), set))
-        .collect()
+    let set = all.into_iter().filter(|(_, value)| !value.is_null());
+    set.map(|(name, value)| (name.into(), value)).collect()
 }
 
 pub(crate) fn base64(bytes: &[u8]) -> String {
     BASE64_STANDARD.encode(bytes)
-}
-
-pub(crate) fn pairs(object: &Object) -> String {
-    let pairs: Vec<_> = object.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    pairs.join(" ")
 }
 
 pub(crate) fn size(bytes: u64) -> String {
@@ -89,7 +81,7 @@ impl std::fmt::Display for Millis {
     }
 }
 
-/// RFC 3339, which ends with the year 9999.
+/// The time in RFC 3339 form, or `None` after the year 9999, which that form cannot write.
 pub(crate) fn date(unix_seconds: u64) -> Option<String> {
     const YEAR_10000: u64 = 253_402_300_800;
     let time = || SystemTime::UNIX_EPOCH + Duration::from_secs(unix_seconds);

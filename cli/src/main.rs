@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 use leveret::Config;
 use leveret::inspect::Inspection;
@@ -52,50 +53,51 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
-        Err(refusal) => return usage(&refusal).into(),
-    };
-    let output = Output::new(arguments.json);
-    let ended = match arguments.command {
-        Command::Check(arguments) => check::run(&arguments, output),
-        Command::Plan(arguments) => plan::run(&arguments, output),
-        Command::Dlq(command) => smol::block_on(dlq::run(command, output)),
-        Command::Trace(arguments) => trace::run(&arguments, output),
-    };
-    ended.unwrap_or_else(|failure| output.fail(&failure)).into()
+    ExitCode::from(Arguments::try_parse().map_or_else(|error| usage(&error), run) as u8)
 }
 
+fn run(Arguments { json, command }: Arguments) -> Exit {
+    let output = Output { is_json: json };
+    let result = match command {
+        Command::Check(arguments) => check::run(&arguments, output),
+        Command::Plan(arguments) => plan::run(&arguments, output),
+        Command::Dlq(command) => async_io::block_on(dlq::run(command, output)),
+        Command::Trace(arguments) => trace::run(&arguments, output),
+    };
+    let result = result.inspect_err(|failure| output::note(&failure.message));
+    result.unwrap_or_else(|failure| output.fail(&failure))
+}
+
+/// Prints the help, the version, or what is wrong with the command line.
 fn usage(refusal: &clap::Error) -> Exit {
     let mut text = refusal.to_string();
     if !refusal.use_stderr() {
         return output::print(text.as_bytes()).map_or(Exit::Input, |()| Exit::Done);
     }
-    // clap repeats the argument that it refuses.
+    // clap quotes the argument that it refuses, and a URL may hold a password.
     let given: Vec<_> =
         std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
     for word in given.iter().filter(|word| is_url(word)) {
         let value = word.strip_prefix("--").and_then(|flag| flag.split_once('='));
         text = text.replace(value.map_or(&**word, |(_, value)| value), "<a URL>");
     }
-    let output = Output::new(given.iter().any(|word| word == "--json"));
-    output.fail(&Failure::input(text.trim_start_matches("error: ").trim_end()).in_lines())
+    let failure = Failure::input(text.trim_start_matches("error: ").trim_end());
+    output::eprint(|text| text.lines("", &format!("leveret: {}", failure.message)));
+    Output { is_json: given.iter().any(|word| word == "--json") }.fail(&failure)
 }
 
 fn is_url(word: &str) -> bool {
     word.contains("://")
 }
 
-/// Errors repeat a path or a name, so a URL in its place would show its password.
-fn no_url<T: for<'a> From<&'a str>>(word: &str) -> Result<T, &'static str> {
+/// Refuses a URL given as a path or a name, because errors quote those and would show its password.
+fn no_url(word: &str) -> Result<String, &'static str> {
     if is_url(word) { Err("a URL does not belong here") } else { Ok(word.into()) }
 }
 
 /// A parser for paths, which need not be UTF-8.
-fn path() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
-    use clap::builder::{PathBufValueParser, TypedValueParser};
-    PathBufValueParser::new()
-        .try_map(|path| no_url::<String>(&path.to_string_lossy()).map(|_| path))
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| no_url(&path.to_string_lossy()).map(|_| path))
 }
 
 fn inspect(config: &Config) -> Result<Inspection, Failure> {

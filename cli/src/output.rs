@@ -1,16 +1,26 @@
-//! The one way to standard output and standard error, where no text can steer a terminal.
+//! Writes to standard output and standard error. Control characters are escaped on the way, so that
+//! text from a message or a file cannot send commands to a terminal.
 
-use std::fmt::{Display, Write as _};
-use std::io::{self, ErrorKind, Write as _};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
 
-/// A command's answer. Its fields are its JSON.
-pub(crate) trait Report: Serialize {
-    fn write(&self, text: &mut Text);
+/// A JSON object whose keys keep the order that they are written in. `json!` would sort them.
+macro_rules! object {
+    ($($(#[$attribute:meta])* $key:ident: $value:expr,)*) => {{
+        #[expect(non_camel_case_types, reason = "each field's type is named after its key")]
+        let object = {
+            #[derive(serde::Serialize)]
+            struct Object<$($key),*> { $($(#[$attribute])* $key: $key),* }
+            Object { $($key: $value),* }
+        };
+        object
+    }};
 }
+pub(crate) use object;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
@@ -18,44 +28,34 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(is_json: bool) -> Self {
-        Self { is_json }
+    /// Prints a command's answer: `value` with `--json`, and otherwise the lines that `write` adds.
+    pub(crate) fn report(
+        self,
+        value: impl Serialize,
+        write: impl FnOnce(&mut Text),
+    ) -> Result<(), Failure> {
+        print(if self.is_json { json(&value) } else { Text::of(write) }.as_bytes())
     }
 
-    pub(crate) fn report(self, report: &impl Report) -> Result<(), Failure> {
-        if self.is_json {
-            return print(json(report).as_bytes());
-        }
-        let mut text = Text::default();
-        report.write(&mut text);
-        print(text.0.as_bytes())
-    }
-
+    /// With `--json`, prints the failure as the command's answer.
     pub(crate) fn fail(self, failure: &Failure) -> Exit {
-        let mut text = Text::default();
-        let message = format!("leveret: {}", failure.message);
-        if failure.has_lines {
-            text.lines("", &message)
-        } else {
-            text.line(message)
-        }
-        text.tell();
-        if self.is_json {
-            // The failure may be that of standard output.
-            let _ = print(json(&serde_json::json!({ "error": failure })).as_bytes());
-        }
+        // An error is ignored, because the failure may be that standard output cannot be written.
+        let _ = self.report(object! { error: failure, }, |_| {});
         failure.kind
     }
 }
 
-/// A line on standard error.
+/// Writes one line to standard error.
 pub(crate) fn note(line: impl Display) {
-    let mut text = Text::default();
-    text.line(format_args!("leveret: {line}"));
-    text.tell();
+    eprint(|text| text.line(format_args!("leveret: {line}")));
 }
 
-/// A reader that has left wanted no more, which is no failure.
+pub(crate) fn eprint(write: impl FnOnce(&mut Text)) {
+    // An error is ignored, because there is nowhere left to report it.
+    let _ = io::stderr().write_all(Text::of(write).as_bytes());
+}
+
+/// A broken pipe is not a failure: it means that the reader wanted no more.
 pub(crate) fn print(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -66,51 +66,53 @@ pub(crate) fn print(bytes: &[u8]) -> Result<(), Failure> {
     }
 }
 
-/// Lines for people.
-#[derive(Default)]
+/// Output for people, built line by line.
 pub(crate) struct Text(String);
 
 impl Text {
+    fn of(write: impl FnOnce(&mut Self)) -> String {
+        let mut text = Self(String::new());
+        write(&mut text);
+        text.0
+    }
+
     pub(crate) fn line(&mut self, line: impl Display) {
         self.0.push_str(escaped(&line.to_string()).trim_end_matches(' '));
         self.0.push('\n');
+    }
+
+    /// Adds an empty line, and then `line`.
+    pub(crate) fn paragraph(&mut self, line: impl Display) {
+        self.line("");
+        self.line(line);
     }
 
     pub(crate) fn lines(&mut self, margin: &str, lines: &str) {
         lines.lines().for_each(|line| self.line(format_args!("{margin}{line}")));
     }
 
-    /// A line for each fact that is known.
+    /// Adds a row for each fact that has a value.
     pub(crate) fn facts<const N: usize>(&mut self, margin: &str, all: [(&str, Option<String>); N]) {
         let known = all.into_iter().filter_map(|(name, fact)| Some([name.into(), fact?]));
         self.table(margin, &Vec::from_iter(known));
     }
 
-    /// Rows in columns. The last cell of a row may be as long as it likes.
+    /// Aligns the rows in columns.
     pub(crate) fn table<Row: AsRef<[String]>>(&mut self, margin: &str, rows: &[Row]) {
-        let width = |cell: &str| escaped(cell).chars().count();
-        let mut widths = Vec::new();
-        for (_, cells) in rows.iter().filter_map(|row| row.as_ref().split_last()) {
-            widths.resize(widths.len().max(cells.len()), 0);
-            widths.iter_mut().zip(cells).for_each(|(most, cell)| *most = width(cell).max(*most));
+        let width = |cell: &String| escaped(cell).chars().count();
+        let widest =
+            |column| rows.iter().filter_map(|row| row.as_ref().get(column)).map(width).max();
+        let widths = Vec::from_iter((0_usize..).map_while(widest));
+        let pad = |(cell, most): (&String, _)| cell.clone() + &" ".repeat(most - width(cell) + 2);
+        for row in rows {
+            let cells: String = row.as_ref().iter().zip(&widths).map(pad).collect();
+            self.line(format_args!("{margin}{cells}"));
         }
-        for (last, cells) in rows.iter().filter_map(|row| row.as_ref().split_last()) {
-            let pad = |(cell, most): (&String, &usize)| {
-                cell.clone() + &" ".repeat(most - width(cell) + 2)
-            };
-            let cells: String = cells.iter().zip(&widths).map(pad).collect();
-            self.line(format_args!("{margin}{cells}{last}"));
-        }
-    }
-
-    fn tell(self) {
-        // There is nowhere left to say that this failed.
-        let _ = io::stderr().write_all(self.0.as_bytes());
     }
 }
 
-/// C0, DEL, C1, the controls of bidirectional text, and Unicode's own line breaks.
-fn steers(character: char) -> bool {
+/// Whether it is C0, DEL, C1, a control of bidirectional text, or one of Unicode's line breaks.
+fn is_control(character: char) -> bool {
     character.is_control()
         || matches!(
             character,
@@ -118,30 +120,21 @@ fn steers(character: char) -> bool {
         )
 }
 
-pub(crate) fn escaped(text: &str) -> String {
+fn replace_controls(text: &str, escape: fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if steers(character) {
-            safe.extend(character.escape_default())
-        } else {
-            safe.push(character)
-        }
-    }
+    text.chars().for_each(|c| if is_control(c) { safe += &escape(c) } else { safe.push(c) });
     safe
 }
 
-/// serde_json escapes only C0. The rest can occur only inside strings, so no value changes.
+pub(crate) fn escaped(text: &str) -> String {
+    replace_controls(text, |control| control.escape_default().to_string())
+}
+
+/// serde_json escapes only C0. The other controls can occur only inside strings, so escaping them
+/// afterwards changes no value.
 fn json(value: &impl Serialize) -> String {
     let plain = serde_json::to_string(value).expect("a report has only text for keys");
-    let mut safe = String::with_capacity(plain.len() + 1);
-    for character in plain.chars() {
-        if steers(character) {
-            let _ = write!(safe, "\\u{:04x}", u32::from(character));
-        } else {
-            safe.push(character);
-        }
-    }
-    safe + "\n"
+    replace_controls(&plain, |control| format!("\\u{:04x}", u32::from(control))) + "\n"
 }
 
 #[cfg(test)]
@@ -152,10 +145,8 @@ mod tests {
 
     #[test]
     fn a_line_shows_its_controls_and_stays_one_line() {
-        let mut text = Text::default();
-        text.line(HOSTILE);
         let shown = r"a\u{1b}[2J\n\r\u{0}\u{7f}\u{9b}\u{202e}\u{2066}\u{61c}é";
-        assert_eq!(text.0, format!("{shown}\n"));
+        assert_eq!(Text::of(|text| text.line(HOSTILE)), format!("{shown}\n"));
     }
 
     #[test]

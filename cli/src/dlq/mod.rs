@@ -1,7 +1,7 @@
 //! `leveret dlq`: its arguments, and what each of its commands does first.
 
-mod broker;
-mod look;
+mod browse;
+mod connection;
 mod reader;
 mod replay;
 mod selection;
@@ -17,21 +17,20 @@ use leveret_core::FaultKind;
 use leveret_core::message::is_short_string;
 use leveret_core::port::Fault;
 
-use self::broker::Broker;
-use self::reader::Reader;
+use self::connection::TimedConnection;
 use self::selection::Selection;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 
-/// More than the arguments that a broker compares.
-const MOST_GUESSES: usize = 24;
+/// Each guess learns one argument, and a broker compares fewer arguments than this.
+const MAX_GUESSES: usize = 24;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List dead letters and their reasons, leaving them in place
-    List(look::List),
+    List(browse::List),
     /// Show the first selected dead letter in full, leaving it in place
-    Show(look::Show),
+    Show(browse::Show),
     /// Move dead letters back to their queue, for a fresh set of attempts
     Replay(replay::Arguments),
 }
@@ -39,7 +38,7 @@ pub(crate) enum Command {
 #[derive(clap::Args)]
 struct Target {
     /// The queue whose dead letters are in QUEUE.dlq
-    #[arg(value_parser = crate::no_url::<String>)]
+    #[arg(value_parser = crate::no_url)]
     queue: String,
     /// Take the broker, its TLS files and its timeouts from this config
     #[arg(long, value_name = "FILE", value_parser = crate::path())]
@@ -61,8 +60,8 @@ struct Target {
 
 pub(crate) async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
     match command {
-        Command::List(arguments) => look::list(&arguments, output).await,
-        Command::Show(arguments) => look::show(&arguments, output).await,
+        Command::List(arguments) => browse::list(&arguments, output).await,
+        Command::Show(arguments) => browse::show(&arguments, output).await,
         Command::Replay(arguments) => replay::run(&arguments, output).await,
     }
 }
@@ -71,10 +70,11 @@ pub(crate) async fn run(command: Command, output: Output) -> Result<Exit, Failur
 struct Session<'a> {
     target: &'a Target,
     config: Inspection,
-    broker: Broker,
+    connection: TimedConnection,
     dlq: String,
-    /// Its messages and its consumers.
-    counts: (u32, u32),
+    /// How many messages were ready at the start.
+    total: u32,
+    consumers: u32,
 }
 
 impl<'a> Session<'a> {
@@ -84,24 +84,23 @@ impl<'a> Session<'a> {
             return Err(Failure::input("a queue's name has 1 to 251 bytes"));
         }
         let config = target.config()?;
-        let broker = Broker::connect(&config, "reading").await?;
-        let mut session = Self { target, config, broker, dlq, counts: (0, 0) };
-        match session.survey().await {
-            Ok(()) => Ok(session),
-            Err(failure) => {
-                session.broker.close().await;
-                Err(failure)
-            }
+        let connection = TimedConnection::connect(&config, "reading").await?;
+        let mut session = Self { target, config, connection, dlq, total: 0, consumers: 0 };
+        if let Err(failure) = session.check_readable().await {
+            session.connection.close().await;
+            return Err(failure);
         }
+        Ok(session)
     }
 
-    async fn survey(&mut self) -> Result<(), Failure> {
-        let counted = async { self.broker.open().await?.count(&self.dlq).await };
-        self.counts = counted.await.map_err(|fault| self.lost(&fault))?;
-        if self.target.spend_deliveries || self.counts.0 == 0 {
+    /// Counts the messages, and refuses a queue whose delivery limit reading would spend.
+    async fn check_readable(&mut self) -> Result<(), Failure> {
+        let counted = async { self.connection.open().await?.count(&self.dlq).await };
+        (self.total, self.consumers) = counted.await.map_err(|fault| self.lost(&fault))?;
+        if self.target.spend_deliveries || self.total == 0 {
             return Ok(());
         }
-        let danger = match self.wear().await.map_err(|fault| self.lost(&fault))? {
+        let danger = match self.find_delivery_limit().await.map_err(|fault| self.lost(&fault))? {
             (Wear::Harmless, _) => return Ok(()),
             (Wear::Limited(Some(limit)), _) => format!("has x-delivery-limit = {limit}"),
             (Wear::Limited(None), _) => {
@@ -116,30 +115,28 @@ impl<'a> Session<'a> {
         )))
     }
 
-    /// With the broker's last words.
-    async fn wear(&self) -> Result<(Wear, String), Fault> {
-        let (mut guess, mut words) = (Guess::default(), String::new());
-        for _ in 0..MOST_GUESSES {
-            words = match self.broker.open().await?.ask(guess.request(&self.dlq)).await {
-                Ok(_) => return Ok((Wear::Harmless, words)),
+    /// Declares the queue with guessed arguments until the broker's refusals reveal its delivery
+    /// limit. Also returns the text of the last refusal.
+    async fn find_delivery_limit(&self) -> Result<(Wear, String), Fault> {
+        let (mut guess, mut refusal) = (Guess::default(), String::new());
+        for _ in 0..MAX_GUESSES {
+            refusal = match self.connection.open().await?.ask(guess.request(&self.dlq)).await {
+                Ok(_) => return Ok((Wear::Harmless, refusal)),
                 Err(fault) if fault.kind() == FaultKind::Disconnected => return Err(fault),
-                Err(refusal) => refusal.to_string(),
+                Err(fault) => fault.to_string(),
             };
-            if let Some(wear) = guess.learn(&words) {
-                return Ok((wear, words));
+            if let Some(wear) = guess.learn(&refusal) {
+                return Ok((wear, refusal));
             }
         }
-        Ok((Wear::Unknown, words))
+        Ok((Wear::Unknown, refusal))
     }
 
-    fn reader(&self) -> Reader<'_> {
-        Reader::new(&self.broker, &self.dlq, self.counts, self.target.max_body_bytes)
-    }
-
-    /// The broker takes back what was held once the connection has gone.
+    /// Turns a fault into the command's failure. After a lost link it shuts the socket, which makes
+    /// the broker requeue the unacked messages.
     fn lost(&self, fault: &Fault) -> Failure {
         if fault.kind() == FaultKind::Disconnected {
-            self.broker.abort();
+            self.connection.abort();
         }
         let (queue, dlq) = (&self.target.queue, &self.dlq);
         let is_misnamed = fault.kind() == FaultKind::NotFound && queue.ends_with(".dlq");
@@ -157,16 +154,13 @@ impl Target {
         if let Some(timeout) = self.timeout {
             config = config.step_timeout(timeout).confirm_timeout(timeout);
         }
-        let config = crate::inspect(&config)?;
+        let mut config = crate::inspect(&config)?;
         if config.endpoints.is_empty() {
             return Err(Failure::input(
                 "no broker is named: pass --url, or --config with a connection.url, or set AMQP_URL",
             ));
         }
-        match &config.tls_error {
-            Some(error) => Err(Failure::input(error)),
-            None => Ok(config),
-        }
+        config.tls_error.take().map_or(Ok(config), |error| Err(Failure::input(error)))
     }
 }
 

@@ -10,13 +10,13 @@ use leveret_core::port::{Event, Fault, Request};
 use leveret_core::{Confirm, FaultKind, PublishId, Tag};
 use serde::Serialize;
 
-use super::broker::{Broker, Line, silence};
-use super::reader::{Letter, Reader};
+use super::connection::{TimedChannel, TimedConnection, timed_out};
+use super::reader::{DeadLetter, Reader};
 use super::summary::Summary;
 use super::{Selection, Session, Target, out_of_reach};
 use crate::exit::{Exit, Failure};
 use crate::fields::count;
-use crate::output::{Output, Report, Text, note};
+use crate::output::{Output, Text, note};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const SOME: [&str; 4] = ["position", "message_id", "reason", "limit"];
@@ -63,11 +63,11 @@ struct Tally {
 
 pub(super) async fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
     let session = Session::open(&arguments.target).await?;
-    let mut reader = session.reader();
+    let mut reader = Reader::new(&session);
     let mut tally = Tally {
         queue: arguments.target.queue.clone(),
         dead_letter_queue: session.dlq.clone(),
-        total: reader.total,
+        total: session.total,
         examined: 0,
         selected: 0,
         replayed: 0,
@@ -75,7 +75,7 @@ pub(super) async fn run(arguments: &Arguments, output: Output) -> Result<Exit, F
         error: None,
     };
     // An alarm stops the broker reading a connection that has published, acks included.
-    let moved = match Broker::connect(&session.config, "publishing").await {
+    let moved = match TimedConnection::connect(&session.config, "publishing").await {
         Ok(publisher) => {
             let moved = tally.replay(arguments, &session, &mut reader, &publisher).await;
             if moved.is_ok() {
@@ -88,7 +88,7 @@ pub(super) async fn run(arguments: &Arguments, output: Output) -> Result<Exit, F
         Err(failure) => Err(failure),
     };
     let finished = reader.finish().await.map_err(|fault| session.lost(&fault));
-    session.broker.close().await;
+    session.connection.close().await;
 
     tally.error = moved.and(finished).err();
     let unsettled = tally.selected - tally.replayed - tally.left.values().sum::<u32>();
@@ -96,7 +96,7 @@ pub(super) async fn run(arguments: &Arguments, output: Output) -> Result<Exit, F
     if let Some(error) = &tally.error {
         note(&error.message);
     }
-    output.report(&tally)?;
+    output.report(&tally, |text| tally.write(text))?;
     let is_met = tally.left.is_empty() && (arguments.all || tally.selected > 0);
     Ok(tally.error.map_or(Exit::done_if(is_met), |error| error.kind))
 }
@@ -107,7 +107,7 @@ impl Tally {
         Arguments { target: Target { queue, .. }, selection, limit, .. }: &Arguments,
         session: &Session<'_>,
         reader: &mut Reader<'_>,
-        publisher: &Broker,
+        publisher: &TimedConnection,
     ) -> Result<(), Failure> {
         let refused = |fault: Fault| match fault.kind() {
             FaultKind::NotFound => missing(queue),
@@ -125,7 +125,7 @@ impl Tally {
                 return Err(Failure::unmet(out_of_reach(reader.seen)));
             }
             let mut in_flight = 0;
-            let visit = |letter: Letter| {
+            let visit = |letter: DeadLetter| {
                 let summary = Summary::of(&letter, queue);
                 self.examined += u32::from(self.selected < limit);
                 if self.selected < limit && selection.matches(&summary) {
@@ -160,7 +160,7 @@ impl Tally {
 
     async fn confirms(
         &mut self,
-        line: &mut Line,
+        line: &mut TimedChannel,
         mut in_flight: u32,
         patience: Duration,
         taken: &mut Vec<Tag>,
@@ -185,7 +185,7 @@ impl Tally {
                 None if is_blocked => {
                     return Err(Fault::new(FaultKind::Other, "a broker alarm blocks publishing"));
                 }
-                None => return Err(silence(patience)),
+                None => return Err(timed_out(patience)),
             }
         }
         Ok(())
@@ -197,13 +197,18 @@ impl Tally {
 }
 
 /// One window is in flight at a time, so a tag names a publish.
-fn publish(line: &mut Line, letter: Letter, queue: &str, frame_max: usize) -> Result<(), Left> {
+fn publish(
+    line: &mut TimedChannel,
+    letter: DeadLetter,
+    queue: &str,
+    frame_max: usize,
+) -> Result<(), Left> {
     let message = letter.content.map_err(|withheld| match withheld.flaw {
         leveret_core::port::Flaw::Oversize => Left::Oversize,
         _ => Left::Unreadable,
     })?;
     let copy = revived(message, queue, frame_max).ok_or(Left::Uncopyable)?;
-    line.channel.publish(PublishId(letter.tag.0), copy, true);
+    line.port.publish(PublishId(letter.tag.0), copy, true);
     Ok(())
 }
 
@@ -211,7 +216,7 @@ fn missing(queue: &str) -> Failure {
     Failure::unmet(format_args!("{queue:?} does not exist: start its service, which declares it"))
 }
 
-impl Report for Tally {
+impl Tally {
     fn write(&self, text: &mut Text) {
         let Self { queue, dead_letter_queue, total, examined, .. } = self;
         text.line(format_args!(

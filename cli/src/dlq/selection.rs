@@ -28,8 +28,8 @@ impl Selection {
             && (self.reason.is_empty() || self.reason.contains(&letter.reason))
     }
 
-    /// How many more to read at once, with `seen` read and `wanted` more to find. With none, the
-    /// search is over.
+    /// How many messages to read next, when `seen` have been read and `wanted` more are to be
+    /// found. Zero means that the search is over.
     pub(super) fn to_read(&self, seen: u32, wanted: u32) -> u32 {
         let last = self.position.iter().map(|at| *at.end()).max().unwrap_or(u32::MAX);
         let first = self.position.iter().map(|at| *at.start()).min().unwrap_or(1);

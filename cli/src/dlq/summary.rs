@@ -1,10 +1,10 @@
-//! A dead letter in short.
+//! The facts about a dead letter that `list` shows and that a selection matches.
 
 use leveret::inspect::{Death, Via};
 use leveret_core::port::Flaw;
 use serde::Serialize;
 
-use super::reader::Letter;
+use super::reader::DeadLetter;
 use crate::fields;
 
 #[derive(Default, Serialize)]
@@ -22,7 +22,7 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of(&Letter { position, ref content, .. }: &Letter, queue: &str) -> Self {
+    pub(super) fn of(&DeadLetter { position, ref content, .. }: &DeadLetter, queue: &str) -> Self {
         let message = match content {
             Ok(message) => message,
             Err(withheld) => {
@@ -30,18 +30,12 @@ impl Summary {
                     Flaw::Oversize => ("oversize", "its body is over --max-body-bytes".into()),
                     flaw => ("unreadable", flaw.to_string()),
                 };
-                let (reason, body_bytes) = (reason.into(), withheld.body_bytes);
-                return Self {
-                    position,
-                    reason,
-                    error: Some(error),
-                    body_bytes,
-                    ..Self::default()
-                };
+                let (reason, error, body_bytes) = (reason.into(), Some(error), withheld.body_bytes);
+                return Self { position, reason, error, body_bytes, ..Self::default() };
             }
         };
         let death = Death::of(message, queue);
-        // Such as `uncopyable: left out NAME`. The first word is what a selection names.
+        // In a reason such as `uncopyable: left out NAME`, `--reason` matches only the first word.
         let reason = death.reason.as_deref().unwrap_or("unknown");
         let (reason, detail) =
             reason.split_once(": ").map_or((reason, None), |(a, b)| (a, Some(b)));

@@ -1,22 +1,22 @@
 //! `leveret plan`: throughput by simulation, and what limits it.
 
-mod trial;
+mod model;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leveret::inspect::InspectedQueue;
+use leveret::inspect::{InspectedQueue, per_second, rounded};
 use serde::Serialize;
 
-use self::trial::Trial;
+use self::model::Model;
 use crate::exit::{Exit, Failure};
-use crate::fields::{self, Millis, count, rounded};
-use crate::output::{Output, Report, Text};
+use crate::fields::{Millis, count};
+use crate::output::{Output, Text, object};
 
-/// With the limits of a config, this bounds the run time.
-const MOST_QUEUES: usize = 10;
+/// Each queue takes several simulations, so this bounds the command's run time.
+const MAX_QUEUES: usize = 10;
 const TABLE_FACTORS: [u16; 3] = [1, 2, 4];
-/// A limit that is used this fully is the one that binds.
+/// A limit is named as the bottleneck once this share of it is in use.
 const SATURATED: f64 = 0.99;
 const NOT_MODELLED: &str = "Not modelled: CPU, the broker's own limit, bandwidth, failures, \
                             replies and batches. Expect no more than this.";
@@ -38,31 +38,22 @@ pub(crate) struct Arguments {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
     replicas: u32,
     /// Only this queue; may be repeated
-    #[arg(long, value_name = "NAME", value_parser = crate::no_url::<String>)]
+    #[arg(long, value_name = "NAME", value_parser = crate::no_url)]
     queue: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Forecast {
-    handler_time_ms: Millis,
-    rtt_ms: Millis,
-    replicas: u32,
-    queues: Vec<QueueForecast>,
-    note: &'static str,
-}
-
-#[derive(Serialize)]
-struct QueueForecast {
     name: String,
     active_replicas: u32,
     #[serde(flatten)]
-    configured: Cell,
-    table: Vec<Cell>,
+    configured: Prediction,
+    table: Vec<Prediction>,
     warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
-struct Cell {
+struct Prediction {
     concurrency: u16,
     prefetch_count: u16,
     messages_per_second: f64,
@@ -80,46 +71,51 @@ enum Limit {
 
 pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
     let mut queues = crate::inspect(&crate::load(&arguments.config)?)?.queues;
-    let file = arguments.config.display();
-    if let Some(name) = arguments.queue.iter().find(|&name| queues.iter().all(|q| q.name != *name))
-    {
-        return Err(Failure::input(format_args!("{file}: there is no queue {name:?}")));
+    let refuse = |why: String| Err(Failure::file(&arguments.config, why));
+    let is_unknown = |name: &&String| queues.iter().all(|queue| queue.name != **name);
+    if let Some(name) = arguments.queue.iter().find(is_unknown) {
+        return refuse(format!("there is no queue {name:?}"));
     }
     queues.retain(|queue| arguments.queue.is_empty() || arguments.queue.contains(&queue.name));
     match queues.len() {
-        0 => return Err(Failure::input(format_args!("{file}: there is no [[queue]] to plan"))),
-        1..=MOST_QUEUES => {}
-        many => {
-            let why = format!("{file}: {many} queues: name up to {MOST_QUEUES} with --queue");
-            return Err(Failure::input(why));
-        }
+        0 => return refuse("there is no [[queue]] to plan".into()),
+        1..=MAX_QUEUES => {}
+        many => return refuse(format!("{many} queues: name up to {MAX_QUEUES} with --queue")),
     }
-    output.report(&Forecast {
-        handler_time_ms: Millis(arguments.handler_time),
-        rtt_ms: Millis(arguments.rtt),
+    let forecasts = Vec::from_iter(queues.iter().map(|queue| Forecast::of(queue, arguments)));
+    let (handler_time, rtt) = (Millis(arguments.handler_time), Millis(arguments.rtt));
+    let json = object! {
+        handler_time_ms: handler_time,
+        rtt_ms: rtt,
         replicas: arguments.replicas,
-        queues: queues.iter().map(|queue| QueueForecast::of(queue, arguments)).collect(),
+        queues: &forecasts,
         note: NOT_MODELLED,
+    };
+    output.report(json, |text| {
+        let replicas = count(arguments.replicas, "replica");
+        text.line(format_args!("{replicas}, {handler_time} a message, {rtt} a round trip"));
+        forecasts.iter().for_each(|forecast| forecast.write(text));
+        text.paragraph(NOT_MODELLED);
     })?;
     Ok(Exit::Done)
 }
 
-impl QueueForecast {
+impl Forecast {
     fn of(InspectedQueue { name, plan, .. }: &InspectedQueue, arguments: &Arguments) -> Self {
         let &Arguments { handler_time, rtt, replicas, .. } = arguments;
         let active_replicas = if plan.single_active_consumer { 1 } else { replicas };
-        let trial = |[down, across]: [u16; 2]| Trial {
-            concurrency: plan.concurrency.get() * down,
-            prefetch_count: plan.prefetch_count.get() * across,
+        let model = |[row, column]: [u16; 2]| Model {
+            concurrency: plan.concurrency.get() * row,
+            prefetch_count: plan.prefetch_count.get() * column,
             buffer_capacity: plan.buffer_capacity.get(),
-            rate_limit: plan.rate_limit.map(fields::per_second),
+            rate_limit: plan.rate_limit.map(per_second),
             handler_time,
             rtt,
         };
         let factors =
-            TABLE_FACTORS.into_iter().flat_map(|down| TABLE_FACTORS.map(|across| [down, across]));
-        let trials = factors.map(trial).filter(|trial| trial.is_legal());
-        let table: Vec<_> = trials.map(|trial| Cell::of(trial, active_replicas)).collect();
+            TABLE_FACTORS.into_iter().flat_map(|row| TABLE_FACTORS.map(|column| [row, column]));
+        let models = factors.map(model).filter(|model| model.is_valid());
+        let table: Vec<_> = models.map(|model| Prediction::of(model, active_replicas)).collect();
         let too_slow = plan.timeouts.handler.filter(|&timeout| timeout <= handler_time);
         let warnings = [
             too_slow.map(|timeout| {
@@ -137,11 +133,12 @@ impl QueueForecast {
     }
 
     fn write(&self, text: &mut Text) {
-        let Cell { concurrency, prefetch_count, messages_per_second, limit } = self.configured;
-        let is_level = limit == Limit::Permits && concurrency >= prefetch_count;
-        let (limit, key) = limit.words();
-        let key = if is_level { "concurrency and prefetch_count" } else { key };
-        text.line(format_args!(
+        let Prediction { concurrency, prefetch_count, messages_per_second, limit } =
+            self.configured;
+        let needs_both = limit == Limit::Permits && concurrency >= prefetch_count;
+        let (limit, key) = limit.name_and_key();
+        let key = if needs_both { "concurrency and prefetch_count" } else { key };
+        text.paragraph(format_args!(
             "queue {:?}: {messages_per_second} messages a second, with concurrency {concurrency} \
              and prefetch {prefetch_count}",
             self.name,
@@ -155,8 +152,9 @@ impl QueueForecast {
         let heads = heads.map(|cell| format!("prefetch {}", cell.prefetch_count));
         let mut rows = vec![Vec::from_iter([String::new()].into_iter().chain(heads))];
         for cells in by_concurrency() {
-            let figure =
-                |cell: &Cell| format!("{} ({})", cell.messages_per_second, cell.limit.words().0);
+            let figure = |cell: &Prediction| {
+                format!("{} ({})", cell.messages_per_second, cell.limit.name_and_key().0)
+            };
             let head = format!("concurrency {}", cells[0].concurrency);
             rows.push([head].into_iter().chain(cells.iter().map(figure)).collect());
         }
@@ -164,13 +162,13 @@ impl QueueForecast {
     }
 }
 
-impl Cell {
-    /// Replicas share nothing but the broker, whose limit is not modelled, so one stands for all.
-    fn of(trial: Trial, replicas: u32) -> Self {
-        let Trial { concurrency, prefetch_count, .. } = trial;
-        let each = trial.throughput();
-        let running = each * trial.handler_time.as_secs_f64();
-        let limit = if trial.rate_limit.is_some_and(|rate| each >= rate * SATURATED) {
+impl Prediction {
+    /// Simulates one replica and multiplies, because replicas share only the broker.
+    fn of(model: Model, replicas: u32) -> Self {
+        let Model { concurrency, prefetch_count, .. } = model;
+        let each = model.throughput();
+        let running = each * model.handler_time.as_secs_f64();
+        let limit = if model.rate_limit.is_some_and(|rate| each >= rate * SATURATED) {
             Limit::Rate
         } else if running >= f64::from(concurrency) * SATURATED {
             Limit::Permits
@@ -183,26 +181,12 @@ impl Cell {
 }
 
 impl Limit {
-    /// Its name, and the key that sets it.
-    fn words(self) -> (&'static str, &'static str) {
+    /// The limit's name, and the config key that sets it.
+    fn name_and_key(self) -> (&'static str, &'static str) {
         match self {
             Self::Permits => ("permits", "concurrency"),
             Self::Prefetch => ("prefetch", "prefetch_count"),
             Self::Rate => ("the rate limit", "rate_limit"),
         }
-    }
-}
-
-impl Report for Forecast {
-    fn write(&self, text: &mut Text) {
-        let Self { handler_time_ms, rtt_ms, replicas, .. } = self;
-        let replicas = count(*replicas, "replica");
-        text.line(format_args!("{replicas}, {handler_time_ms} a message, {rtt_ms} a round trip"));
-        for queue in &self.queues {
-            text.line("");
-            queue.write(text);
-        }
-        text.line("");
-        text.line(self.note);
     }
 }

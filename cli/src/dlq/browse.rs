@@ -1,19 +1,21 @@
 //! `dlq list` and `dlq show`. Nothing is printed until every message is back in its queue, so a
-//! slow reader holds none.
+//! slow pipe keeps none of them unacked.
 
 use std::io::IsTerminal;
 
 use leveret::Message;
 use serde::Serialize;
 
-use super::reader::Letter;
+use super::reader::{DeadLetter, Reader};
 use super::summary::Summary;
 use super::{Selection, Session, Target, out_of_reach};
 use crate::exit::{Exit, Failure};
-use crate::fields::{self, Object, count, size};
-use crate::output::{self, Output, Report, Text};
+use crate::fields::{self, count, size};
+use crate::output::{self, Output, Text, object};
 
-/// How much of a text a row shows.
+const COLUMNS: [&str; 9] =
+    ["POSITION", "TIME", "REASON", "VIA", "TRIES", "SIZE", "MESSAGE ID", "ROUTING KEY", "ERROR"];
+/// A cell's text is cut after this many characters.
 const CELL_CHARS: usize = 60;
 const HEX_ROW_BYTES: usize = 32;
 
@@ -50,21 +52,9 @@ struct Listing {
     messages: Vec<Summary>,
 }
 
-#[derive(Serialize)]
-struct Whole {
-    #[serde(flatten)]
-    summary: Summary,
-    properties: Option<Object>,
-    headers: Option<Object>,
-    body: Option<String>,
-    body_base64: Option<String>,
-    #[serde(skip)]
-    message: Option<Message>,
-}
-
 pub(super) async fn list(arguments: &List, output: Output) -> Result<Exit, Failure> {
     let listing = find(&arguments.target, &arguments.selection, arguments.limit, drop).await?;
-    output.report(&listing)?;
+    output.report(&listing, |text| listing.write(text))?;
     Ok(Exit::done_if(!listing.out_of_reach))
 }
 
@@ -73,35 +63,34 @@ pub(super) async fn show(arguments: &Show, output: Output) -> Result<Exit, Failu
         return Err(Failure::input("--body writes raw bytes: use a file or a pipe, and no --json"));
     }
     let mut message = None;
-    let keep = |letter: Letter| message = letter.content.ok();
+    let keep = |letter: DeadLetter| message = letter.content.ok();
     let mut listing = find(&arguments.target, &arguments.selection, 1, keep).await?;
-    let summary = listing.messages.pop().ok_or_else(|| {
-        Failure::unmet(match listing.out_of_reach {
-            true => out_of_reach(listing.examined),
-            false => format!("{}, and none is selected", listing.heading()),
-        })
-    })?;
-    let is_read = message.is_some();
-    match message {
+    let summary = match listing.messages.pop() {
+        Some(summary) => summary,
+        None if listing.out_of_reach => return Err(Failure::unmet(out_of_reach(listing.examined))),
+        None => return Err(Failure::unmet(format!("{}, and none is selected", listing.heading()))),
+    };
+    match &message {
         Some(message) if arguments.body => output::print(&message.body)?,
         None if arguments.body => return Err(Failure::unmet(summary.error.unwrap_or_default())),
-        message => output.report(&Whole::of(summary, message))?,
+        message => show_in_full(&summary, message.as_ref(), output)?,
     }
-    Ok(Exit::done_if(is_read))
+    Ok(Exit::done_if(message.is_some()))
 }
 
+/// Lists up to `limit` of the selected messages, and gives each of them to `keep`.
 async fn find(
     target: &Target,
     selection: &Selection,
     limit: u32,
-    mut keep: impl FnMut(Letter),
+    mut keep: impl FnMut(DeadLetter),
 ) -> Result<Listing, Failure> {
     let session = Session::open(target).await?;
-    let mut reader = session.reader();
+    let mut reader = Reader::new(&session);
     let mut listing = Listing {
         queue: target.queue.clone(),
         dead_letter_queue: session.dlq.clone(),
-        total: reader.total,
+        total: session.total,
         examined: 0,
         out_of_reach: false,
         messages: Vec::new(),
@@ -129,7 +118,7 @@ async fn find(
         reader.finish().await
     };
     let searched = search.await.map_err(|fault| session.lost(&fault));
-    session.broker.close().await;
+    session.connection.close().await;
     searched.map(|()| listing)
 }
 
@@ -137,36 +126,11 @@ impl Listing {
     fn heading(&self) -> String {
         format!("{:?} holds {}", self.dead_letter_queue, count(self.total, "message"))
     }
-}
 
-impl Report for Listing {
     fn write(&self, text: &mut Text) {
-        let heads = [
-            "POSITION",
-            "TIME",
-            "REASON",
-            "VIA",
-            "TRIES",
-            "SIZE",
-            "MESSAGE ID",
-            "ROUTING KEY",
-            "ERROR",
-        ];
-        let mut rows = vec![heads.map(String::from)];
-        rows.extend(self.messages.iter().map(|letter| {
-            [
-                letter.position.to_string(),
-                cell(letter.time.as_deref()),
-                cell(Some(&letter.reason)),
-                cell(letter.via),
-                cell(letter.tries.map(|tries| tries.to_string()).as_deref()),
-                size(letter.body_bytes),
-                cell(letter.message_id.as_deref()),
-                cell(letter.routing_key.as_deref()),
-                cell(letter.error.as_deref()),
-            ]
-        }));
         if !self.messages.is_empty() {
+            let mut rows = vec![COLUMNS.map(String::from)];
+            rows.extend(self.messages.iter().map(row));
             text.table("", &rows);
         }
         let (listed, examined) = (self.messages.len(), self.examined);
@@ -177,6 +141,20 @@ impl Report for Listing {
     }
 }
 
+fn row(letter: &Summary) -> [String; 9] {
+    [
+        letter.position.to_string(),
+        cell(letter.time.as_deref()),
+        cell(Some(&letter.reason)),
+        cell(letter.via),
+        cell(letter.tries.map(|tries| tries.to_string()).as_deref()),
+        size(letter.body_bytes),
+        cell(letter.message_id.as_deref()),
+        cell(letter.routing_key.as_deref()),
+        cell(letter.error.as_deref()),
+    ]
+}
+
 fn cell(text: Option<&str>) -> String {
     let text = text.filter(|text| !text.is_empty()).unwrap_or("-");
     match text.char_indices().nth(CELL_CHARS) {
@@ -185,54 +163,50 @@ fn cell(text: Option<&str>) -> String {
     }
 }
 
-impl Whole {
-    fn of(summary: Summary, message: Option<Message>) -> Self {
-        let read = message.as_ref();
-        let body = read.and_then(|message| str::from_utf8(&message.body).ok());
-        Self {
-            summary,
-            properties: read.map(|message| fields::properties(&message.properties)),
-            headers: read.map(|message| fields::table(&message.properties.headers)),
-            body_base64: read.filter(|_| body.is_none()).map(|raw| fields::base64(&raw.body)),
-            body: body.map(Into::into),
-            message,
-        }
-    }
-}
-
-impl Report for Whole {
-    fn write(&self, text: &mut Text) {
-        let letter = &self.summary;
-        let quoted = |text: &Option<String>| text.as_ref().map(|text| format!("{text:?}"));
-        let facts = [
-            ("position", Some(letter.position.to_string())),
-            ("reason", Some(letter.reason.clone())),
-            ("via", letter.via.map(Into::into)),
-            ("error", letter.error.clone()),
-            ("tries", letter.tries.map(|tries| tries.to_string())),
-            ("time", letter.time.clone()),
-            ("exchange", quoted(&letter.exchange)),
-            ("routing key", quoted(&letter.routing_key)),
-            ("size", Some(size(letter.body_bytes))),
-        ];
+/// `message` is `None` if the message was too large or could not be parsed.
+fn show_in_full(
+    letter: &Summary,
+    message: Option<&Message>,
+    output: Output,
+) -> Result<(), Failure> {
+    let properties = message.map(|message| fields::properties(&message.properties));
+    let headers = message.map(|message| fields::table(&message.properties.headers));
+    let body = message.and_then(|message| str::from_utf8(&message.body).ok());
+    let binary = message.filter(|_| body.is_none()).map(|message| &message.body[..]);
+    let json = object! {
+        #[serde(flatten)]
+        summary: letter,
+        properties: &properties,
+        headers: &headers,
+        body: body,
+        body_base64: binary.map(fields::base64),
+    };
+    let quoted = |text: &Option<String>| text.as_ref().map(|text| format!("{text:?}"));
+    let facts = [
+        ("position", Some(letter.position.to_string())),
+        ("reason", Some(letter.reason.clone())),
+        ("via", letter.via.map(Into::into)),
+        ("error", letter.error.clone()),
+        ("tries", letter.tries.map(|tries| tries.to_string())),
+        ("time", letter.time.clone()),
+        ("exchange", quoted(&letter.exchange)),
+        ("routing key", quoted(&letter.routing_key)),
+        ("size", Some(size(letter.body_bytes))),
+    ];
+    output.report(json, |text| {
         text.facts("", facts);
-        for (title, object) in [("properties", &self.properties), ("headers", &self.headers)] {
-            let Some(object) = object.as_ref().filter(|object| !object.is_empty()) else {
-                continue;
-            };
+        for (title, fields) in [("properties", &properties), ("headers", &headers)] {
+            let Some(fields) = fields.as_ref().filter(|it| !it.is_empty()) else { continue };
             text.line(title);
-            object.iter().for_each(|(name, value)| text.line(format_args!("  {name} = {value}")));
+            fields.iter().for_each(|(name, value)| text.line(format_args!("  {name} = {value}")));
         }
-        if let Some(body) = &self.body {
+        if let Some(body) = body {
             text.line("body");
             text.lines("  ", body);
-        } else if let Some(message) = &self.message {
+        } else if let Some(bytes) = binary {
             text.line("body, in hex");
-            for row in message.body.chunks(HEX_ROW_BYTES) {
-                text.line(
-                    row.iter().fold("  ".to_owned(), |row, byte| row + &format!("{byte:02x}")),
-                );
-            }
+            let hex = |row: &[u8]| String::from_iter(row.iter().map(|byte| format!("{byte:02x}")));
+            bytes.chunks(HEX_ROW_BYTES).for_each(|row| text.line(format_args!("  {}", hex(row))));
         }
-    }
+    })
 }

@@ -5,24 +5,24 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_io::Timer;
+use futures_lite::FutureExt;
 use leveret::inspect::Inspection;
 use leveret_core::FaultKind;
 use leveret_core::port::{
     Answer, Channel, ConnectOptions, Connection, Event, Fault, Request, Transport,
 };
 use leveret_lapin::Lapin;
-use smol::Timer;
-use smol::future::FutureExt;
 
 use crate::exit::Failure;
 use crate::fields::Millis;
 
-pub(super) struct Broker {
+pub(super) struct TimedConnection {
     connection: Arc<dyn Connection>,
     pub(super) step_timeout: Duration,
 }
 
-impl Broker {
+impl TimedConnection {
     /// Tries each broker once, in turn.
     pub(super) async fn connect(config: &Inspection, role: &str) -> Result<Self, Failure> {
         let (step_timeout, mut faults) = (config.timeouts.step, Vec::new());
@@ -37,9 +37,9 @@ impl Broker {
         Err(Failure::broker(format_args!("cannot connect to {}", faults.join(", nor to "))))
     }
 
-    pub(super) async fn open(&self) -> Result<Line, Fault> {
-        let channel = step(self.step_timeout, self.connection.open_channel()).await?;
-        Ok(Line { channel, early: VecDeque::new(), end: None, step_timeout: self.step_timeout })
+    pub(super) async fn open(&self) -> Result<TimedChannel, Fault> {
+        let port = step(self.step_timeout, self.connection.open_channel()).await?;
+        Ok(TimedChannel { port, early: VecDeque::new(), step_timeout: self.step_timeout })
     }
 
     pub(super) fn frame_max(&self) -> usize {
@@ -58,18 +58,16 @@ impl Broker {
     }
 }
 
-/// A channel.
-pub(super) struct Line {
-    pub(super) channel: Box<dyn Channel>,
-    /// What came while an answer was awaited.
-    early: VecDeque<Event>,
-    end: Option<Fault>,
+pub(super) struct TimedChannel {
+    pub(super) port: Box<dyn Channel>,
+    /// Events that arrived while a request waited for its answer.
+    pub(super) early: VecDeque<Event>,
     step_timeout: Duration,
 }
 
-impl Line {
+impl TimedChannel {
     pub(super) async fn ask(&mut self, request: Request) -> Result<Answer, Fault> {
-        self.channel.request(request);
+        self.port.request(request);
         step(self.step_timeout, async {
             loop {
                 match self.receive().await? {
@@ -90,20 +88,16 @@ impl Line {
     }
 
     /// The next event, if one comes in time.
-    pub(super) async fn next(&mut self, patience: Duration) -> Result<Option<Event>, Fault> {
-        match self.take_early() {
+    pub(super) async fn next(&mut self, timeout: Duration) -> Result<Option<Event>, Fault> {
+        match self.early.pop_front() {
             Some(event) => Ok(Some(event)),
-            None => within(patience, self.receive()).await.transpose(),
+            None => within(timeout, self.receive()).await.transpose(),
         }
     }
 
-    pub(super) fn take_early(&mut self) -> Option<Event> {
-        self.early.pop_front()
-    }
-
-    /// Gives all unsettled deliveries back.
+    /// Closes the channel, which requeues its unacked deliveries.
     pub(super) async fn close(mut self) -> Result<(), Fault> {
-        self.channel.close();
+        self.port.close();
         step(self.step_timeout, async {
             loop {
                 match self.receive().await {
@@ -116,17 +110,14 @@ impl Line {
     }
 
     async fn receive(&mut self) -> Result<Event, Fault> {
-        if let Some(fault) = &self.end {
-            return Err(fault.clone());
-        }
-        match poll_fn(|cx| self.channel.poll_event(cx)).await {
-            Event::Closed(fault) => Err(self.end.insert(fault).clone()),
+        match poll_fn(|cx| self.port.poll_event(cx)).await {
+            Event::Closed(fault) => Err(fault),
             event => Ok(event),
         }
     }
 }
 
-pub(super) fn silence(waited: Duration) -> Fault {
+pub(super) fn timed_out(waited: Duration) -> Fault {
     Fault::new(FaultKind::Disconnected, format!("no answer within {}", Millis(waited)))
 }
 
@@ -134,7 +125,7 @@ async fn step<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    within(limit, work).await.unwrap_or_else(|| Err(silence(limit)))
+    within(limit, work).await.unwrap_or_else(|| Err(timed_out(limit)))
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {

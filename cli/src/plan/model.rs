@@ -1,4 +1,4 @@
-//! One replica's throughput on a queue that never runs dry, as the simulator finds it.
+//! Simulates one replica on a queue that is never empty, to find its throughput.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,12 +10,12 @@ use leveret::prelude::*;
 use leveret_sim::Sim;
 
 const QUEUE: &str = "planned";
-/// Longer than any run, so that no timeout of the broker's or the simulator's has a say.
-const FOR_EVER: Duration = Duration::from_secs(400 * 365 * 24 * 60 * 60);
+/// Longer than any run, so that no timeout of the broker or the simulator fires.
+const FOREVER: Duration = Duration::from_secs(400 * 365 * 24 * 60 * 60);
 
-/// All that a prediction depends on.
+/// Every input that a prediction depends on.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Trial {
+pub(super) struct Model {
     pub(super) concurrency: u16,
     pub(super) prefetch_count: u16,
     pub(super) buffer_capacity: u16,
@@ -34,9 +34,9 @@ async fn handle((): (), work: State<Work>, cx: &Context) {
     cx.sleep(work.time).await;
 }
 
-impl Trial {
+impl Model {
     /// Whether a config could have these limits.
-    pub(super) fn is_legal(self) -> bool {
+    pub(super) fn is_valid(self) -> bool {
         Inspection::of(&self.config(), None).is_ok()
     }
 
@@ -58,8 +58,8 @@ impl Trial {
     fn starts(self, count: usize) -> Vec<Time> {
         let mut sim = Sim::new();
         sim.set_latency(self.rtt / 2);
-        sim.set_patience(FOR_EVER);
-        sim.set_ack_timeout(FOR_EVER);
+        sim.set_patience(FOREVER);
+        sim.set_ack_timeout(FOREVER);
 
         let starts = Arc::<Mutex<Vec<Time>>>::default();
         let shared = Arc::clone(&starts);
