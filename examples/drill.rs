@@ -25,14 +25,14 @@ struct Script {
     #[serde(default)]
     block_ms: u64,
     #[serde(default, rename = "do")]
-    deed: Deed,
+    action: Action,
     until_attempt: Option<u32>,
     error: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Deed {
+enum Action {
     #[default]
     Ack,
     Retry,
@@ -56,17 +56,17 @@ async fn perform(
     if script.block_ms > 0 {
         std::thread::sleep(Duration::from_millis(script.block_ms));
     }
-    let mended = script.until_attempt.is_some_and(|attempt| cx.attempt() >= attempt);
+    let has_recovered = script.until_attempt.is_some_and(|attempt| cx.attempt() >= attempt);
     let error = script.error.as_deref().unwrap_or("the script said so");
-    match if mended { Deed::Ack } else { script.deed } {
-        Deed::Ack => Ok(None),
-        Deed::Reply => Ok(Some(Reply::new(json!({ "id": script.id })))),
-        Deed::Retry => Err(Outcome::retry()),
-        Deed::Drop => Err(Outcome::drop()),
-        Deed::DeadLetter => Err(Outcome::dead_letter(error)),
-        Deed::Error => Err(error.into()),
-        Deed::Panic => panic!("{error}"),
-        Deed::Fatal => Err(Outcome::fatal(error)),
+    match if has_recovered { Action::Ack } else { script.action } {
+        Action::Ack => Ok(None),
+        Action::Reply => Ok(Some(Reply::new(json!({ "id": script.id })))),
+        Action::Retry => Err(Outcome::retry()),
+        Action::Drop => Err(Outcome::drop()),
+        Action::DeadLetter => Err(Outcome::dead_letter(error)),
+        Action::Error => Err(error.into()),
+        Action::Panic => panic!("{error}"),
+        Action::Fatal => Err(Outcome::fatal(error)),
     }
 }
 
@@ -90,16 +90,16 @@ enum Event<'a> {
     Done,
 }
 
-/// Standard output.
+/// Writes the events to standard output.
 struct Log {
     service: Handle,
-    said_ready: Mutex<bool>,
+    printed_ready: Mutex<bool>,
     /// With `DRILL_COUNT`, calls are counted and not shown.
     count: Option<u64>,
     calls: AtomicU64,
 }
 
-/// Ends however its handler does.
+/// A handler's call. Dropping it prints `end`, so a panic or a cancellation prints it too.
 struct Call<'a> {
     log: &'a Log,
     queue: &'a str,
@@ -107,11 +107,12 @@ struct Call<'a> {
 }
 
 impl Log {
-    /// Any change of readiness comes first, so that no `start` precedes its `ready`.
-    fn say(&self, event: Option<Event<'_>>) -> bool {
-        let mut said_ready = self.said_ready.lock().expect("printing does not panic");
+    /// Prints any change of readiness and then `event`, so that no `start` precedes its `ready`.
+    /// Returns whether the service is ready.
+    fn print(&self, event: Option<Event<'_>>) -> bool {
+        let mut printed_ready = self.printed_ready.lock().expect("printing does not panic");
         let ready = self.service.is_ready();
-        let changed = std::mem::replace(&mut *said_ready, ready) != ready;
+        let changed = std::mem::replace(&mut *printed_ready, ready) != ready;
         let change = changed.then_some(if ready { Event::Ready } else { Event::NotReady });
         for event in change.into_iter().chain(event) {
             let line = serde_json::to_string(&event).expect("an event is JSON");
@@ -126,7 +127,7 @@ impl Log {
         if self.count.is_none() {
             let (attempt, redelivered, generation) =
                 (cx.attempt(), cx.redelivered(), cx.generation());
-            self.say(Some(Event::Start {
+            self.print(Some(Event::Start {
                 queue,
                 id,
                 attempt,
@@ -140,10 +141,10 @@ impl Log {
 
     async fn follow_readiness(&self) {
         loop {
-            if self.say(None) {
+            if self.print(None) {
                 self.service.not_ready().await;
             } else if !self.service.ready().await {
-                self.say(None);
+                self.print(None);
                 return;
             }
         }
@@ -154,9 +155,9 @@ impl Drop for Call<'_> {
     fn drop(&mut self) {
         let Self { log, queue, id } = *self;
         match log.count {
-            None => drop(log.say(Some(Event::End { queue, id }))),
+            None => drop(log.print(Some(Event::End { queue, id }))),
             Some(count) if log.calls.fetch_add(1, Ordering::Relaxed) + 1 == count => {
-                log.say(Some(Event::Done));
+                log.print(Some(Event::Done));
             }
             Some(_) => {}
         }
@@ -188,9 +189,9 @@ fn drill() -> Result<(), (u8, String)> {
     for queue in config.queue_names() {
         service = service.subscribe(Subscriber::new(queue, perform));
     }
-    let (said_ready, calls) = Default::default();
+    let (printed_ready, calls) = Default::default();
     let log: &Log =
-        Box::leak(Box::new(Log { service: service.handle(), said_ready, count, calls }));
+        Box::leak(Box::new(Log { service: service.handle(), printed_ready, count, calls }));
     let service = service.state(log);
     let follower = std::thread::spawn(|| smol::block_on(log.follow_readiness()));
 

@@ -1,5 +1,5 @@
 //! The simulator finds a double charge: `cargo run --example payments`.
-//! The mended handler passes 10,000 seeds: `cargo run --release --example payments -- mended`.
+//! The corrected handler passes 10,000 seeds: `cargo run --release --example payments -- mended`.
 
 use std::sync::{Arc, Mutex};
 

@@ -1,4 +1,4 @@
-//! The referee's own connection: it fills the queues, and checks what a contender left behind.
+//! The runner's own connection: it fills the queues, and checks what a contender left behind.
 
 use std::time::{Duration, Instant};
 
@@ -93,7 +93,7 @@ impl Broker {
         Ok(channel.close(200, "OK".into()).await?)
     }
 
-    /// A queue that has lost its consumer has taken back whatever that did not settle.
+    /// Waits for the consumer to go, which requeues anything unsettled, and expects an empty queue.
     pub async fn check_settled(&self, queue: &str) -> Result<()> {
         let left = self.with_consumers(queue, 0).await?.message_count();
         ensure!(left == 0, "it left {left} messages unsettled");

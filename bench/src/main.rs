@@ -20,8 +20,8 @@ use clap::{Parser, ValueEnum, value_parser};
 
 use crate::broker::Broker;
 use crate::contenders::{Contender, Flavour};
-use crate::results::Heat;
-use crate::rounds::{Referee, TURN_VARIABLE};
+use crate::results::WorkloadResults;
+use crate::rounds::{Runner, TURN_VARIABLE};
 use crate::workload::{Name, QueueType, Workload};
 
 const RESULTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/results");
@@ -72,37 +72,38 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let options = Options::parse();
-    let heats = if options.from.is_empty() { measure(&options)? } else { merge(&options.from)? };
-    ensure!(!heats.is_empty(), "none of those contenders runs any of those workloads");
-    report::save(&heats, &options.out)?;
-    print!("{}", report::markdown(&heats));
+    let all_results =
+        if options.from.is_empty() { measure(&options)? } else { merge(&options.from)? };
+    ensure!(!all_results.is_empty(), "none of those contenders runs any of those workloads");
+    report::save(&all_results, &options.out)?;
+    print!("{}", report::markdown(&all_results));
     eprintln!("The readings, the tables and the chart are in {}", options.out.display());
     if options.publish {
-        report::publish(&heats, Path::new(DOCS))?;
+        report::publish(&all_results, Path::new(DOCS))?;
     }
     Ok(())
 }
 
-fn merge(paths: &[PathBuf]) -> Result<Vec<Heat>> {
-    let mut heats = BTreeMap::new();
+fn merge(paths: &[PathBuf]) -> Result<Vec<WorkloadResults>> {
+    let mut all_results = BTreeMap::new();
     for path in paths {
         let read = read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        heats.extend(read.into_iter().map(|heat| (heat.workload.name, heat)));
+        all_results.extend(read.into_iter().map(|results| (results.workload.name, results)));
     }
-    Ok(heats.into_values().collect())
+    Ok(all_results.into_values().collect())
 }
 
-fn read(path: &Path) -> Result<Vec<Heat>> {
+fn read(path: &Path) -> Result<Vec<WorkloadResults>> {
     Ok(serde_json::from_slice(&std::fs::read(path)?)?)
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn measure(options: &Options) -> Result<Vec<Heat>> {
+async fn measure(options: &Options) -> Result<Vec<WorkloadResults>> {
     let url = options.url.as_deref().context("no broker is named")?;
     let broker = Broker::connect(url).await?;
     let (rounds, flavour) = (options.rounds.into(), options.flavour);
-    let referee = Referee { broker: &broker, url, rounds, flavour };
-    let (mut heats, mut failed, started) = (Vec::new(), Vec::new(), Instant::now());
+    let runner = Runner { broker: &broker, url, rounds, flavour };
+    let (mut all_results, mut failed, started) = (Vec::new(), Vec::new(), Instant::now());
     for name in chosen(&options.workloads) {
         let mut workload = Workload::new(name, Duration::from_secs(options.idle_seconds.into()));
         workload.messages = options.messages.unwrap_or(workload.messages);
@@ -113,10 +114,10 @@ async fn measure(options: &Options) -> Result<Vec<Heat>> {
             continue;
         }
         // A failure costs only its own workload.
-        match referee.heat(workload, &contenders).await {
-            Ok(heat) => {
-                heats.push(heat);
-                report::save(&heats, &options.out)?;
+        match runner.measure(workload, &contenders).await {
+            Ok(results) => {
+                all_results.push(results);
+                report::save(&all_results, &options.out)?;
             }
             Err(error) => {
                 eprintln!("{}: {error:#}", workload.title());
@@ -128,7 +129,7 @@ async fn measure(options: &Options) -> Result<Vec<Heat>> {
     let (names, out) = (failed.join("; "), options.out.display());
     ensure!(failed.is_empty(), "these failed: {names}. Any others' results are in {out}");
     broker.close().await?;
-    Ok(heats)
+    Ok(all_results)
 }
 
 /// Those that are named, in their usual order, or all if none is.

@@ -2,20 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::contenders::{Contender, Entrant};
+use crate::contenders::{Configuration, Contender};
 use crate::meter::{Metric, Reading};
 use crate::workload::Workload;
 
 /// All the rounds of one workload.
 #[derive(Deserialize, Serialize)]
-pub struct Heat {
+pub struct WorkloadResults {
     pub workload: Workload,
     pub rows: Vec<Row>,
 }
 
 #[derive(Deserialize, Serialize)]
 pub struct Row {
-    pub entrant: Entrant,
+    pub entrant: Configuration,
     /// One for each round.
     pub readings: Vec<Reading>,
 }
@@ -27,7 +27,7 @@ pub struct Spread {
     pub most: f64,
 }
 
-impl Heat {
+impl WorkloadResults {
     pub fn row(&self, contender: Contender) -> Option<&Row> {
         self.rows.iter().find(|row| row.entrant.contender == contender)
     }

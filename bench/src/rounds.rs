@@ -8,13 +8,13 @@ use clap::ValueEnum;
 use tokio::process::Command;
 
 use crate::broker::{Broker, PATIENCE};
-use crate::contenders::{Contender, Entrant, Flavour, Turn};
+use crate::contenders::{Configuration, Contender, Flavour, Turn};
 use crate::meter::{Metric, Reading};
 use crate::order::REPLY_QUEUE;
-use crate::results::{Heat, Row};
+use crate::results::{Row, WorkloadResults};
 use crate::workload::{HANDLER_TIME, QueueType, Work, Workload};
 
-/// It holds the broker's password, so it is not an argument.
+/// The turn is passed in the environment and not as an argument, because it holds a password.
 pub const TURN_VARIABLE: &str = "LEVERET_BENCH_TURN";
 
 /// A queue that has just been filled spends much of a drain collecting its garbage, which hides the
@@ -26,7 +26,7 @@ const REST: Duration = Duration::from_secs(2);
 const SHARED_BODY_BYTES: usize = 4096;
 const SPARE_QUEUE: &str = "leveret-bench.spare";
 
-pub struct Referee<'a> {
+pub struct Runner<'a> {
     pub broker: &'a Broker,
     pub url: &'a str,
     pub rounds: usize,
@@ -34,8 +34,12 @@ pub struct Referee<'a> {
     pub flavour: Option<Flavour>,
 }
 
-impl Referee<'_> {
-    pub async fn heat(&self, workload: Workload, contenders: &[Contender]) -> Result<Heat> {
+impl Runner<'_> {
+    pub async fn measure(
+        &self,
+        workload: Workload,
+        contenders: &[Contender],
+    ) -> Result<WorkloadResults> {
         let entrants = self.entrants(workload, contenders).await?;
         let mut rows: Vec<_> =
             entrants.iter().map(|&entrant| Row { entrant, readings: Vec::new() }).collect();
@@ -45,10 +49,14 @@ impl Referee<'_> {
             let readings = self.round(workload, &entrants, round).await?;
             rows.iter_mut().zip(readings).for_each(|(row, reading)| row.readings.push(reading));
         }
-        Ok(Heat { workload, rows })
+        Ok(WorkloadResults { workload, rows })
     }
 
-    async fn entrants(&self, workload: Workload, contenders: &[Contender]) -> Result<Vec<Entrant>> {
+    async fn entrants(
+        &self,
+        workload: Workload,
+        contenders: &[Contender],
+    ) -> Result<Vec<Configuration>> {
         let flavours = match (self.flavour, workload.work) {
             (Some(flavour), _) => vec![flavour],
             (None, Work::Idle(_)) => vec![Flavour::MultiThread],
@@ -56,7 +64,7 @@ impl Referee<'_> {
         };
         let mut entrants = Vec::new();
         for &contender in contenders {
-            let entrant = |flavour| Entrant { contender, flavour };
+            let entrant = |flavour| Configuration { contender, flavour };
             match contender {
                 Contender::LeveretSmol => entrants.push(entrant(None)),
                 _ => entrants.extend(flavours.iter().copied().map(Some).map(entrant)),
@@ -66,22 +74,22 @@ impl Referee<'_> {
             return Ok(entrants);
         }
 
-        eprintln!("{}: a trial of tokio's runtimes", workload.title());
+        eprintln!("{}: a trial run on each of tokio's runtimes", workload.title());
         let trial = Workload { messages: workload.messages / 3, ..workload };
         let scores = self.round(trial, &entrants, 0).await?.into_iter().map(|reading| {
             reading.get(&Metric::P50).map_or(reading[&Metric::Rate], |latency| -latency)
         });
-        let scored: Vec<(Entrant, f64)> = entrants.into_iter().zip(scores).collect();
+        let scored: Vec<(Configuration, f64)> = entrants.into_iter().zip(scores).collect();
         let best = (scored.chunk_by(|a, b| a.0.contender == b.0.contender))
             .filter_map(|flavours| flavours.iter().max_by(|a, b| a.1.total_cmp(&b.1)));
         Ok(best.map(|&(entrant, _)| entrant).collect())
     }
 
-    /// Each entrant has a queue of its own, so that one fill and one rest do for all.
+    /// Gives each contender a queue of its own, so that one fill and one pause serve them all.
     async fn round(
         &self,
         workload: Workload,
-        all: &[Entrant],
+        all: &[Configuration],
         round: usize,
     ) -> Result<Vec<Reading>> {
         let turns: Vec<_> = (all.iter().enumerate())

@@ -102,7 +102,7 @@ impl Workload {
     pub fn is_for(&self, contender: Contender) -> bool {
         match self.work {
             Work::Ack | Work::Paced => true,
-            // It leaves it to the program to match confirms with publishes.
+            // amqprs leaves matching confirms with publishes to the program.
             Work::Reply => contender != Contender::Amqprs,
             Work::Slow => contender.is_leveret() || contender == Contender::RuststreamWorkers,
             Work::Idle(_) => contender.is_leveret(),

@@ -1,4 +1,4 @@
-//! Plays the shop: it sends the service some orders, and shows the snapshot at the end.
+//! The demo's producer: it sends the service some orders, and shows the snapshot at the end.
 
 use std::error::Error;
 use std::sync::Arc;

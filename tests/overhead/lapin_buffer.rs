@@ -1,7 +1,8 @@
 //! A body is not copied between lapin and the handler.
 //!
 //! lapin reads on a thread of its own. Here the adapter, the driver and the handler all run on the
-//! test's thread, so a body that this thread never made room for is in lapin's buffer.
+//! test's thread, so if this thread never allocates a body's size, the body is still lapin's
+//! buffer.
 
 use std::sync::Arc;
 

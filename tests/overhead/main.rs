@@ -9,7 +9,7 @@ mod stream;
 
 use stream::Stream;
 
-/// Enough for every buffer to reach its size, and for every worker to be hired.
+/// Enough messages for every buffer to reach its size, and for every worker to be spawned.
 const WARM_UP: u64 = 10_000;
 
 /// What a run allocates after the warm-up. Starting and stopping cancel out.

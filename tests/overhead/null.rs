@@ -106,7 +106,7 @@ impl Channel for NullChannel {
         self.answer = Some(Event::Closed(Fault::new(FaultKind::Requested, "closed")));
     }
 
-    // Only the caller's own calls make an event, and it polls after them, so nobody is woken.
+    // No waker is needed: only the caller's own calls make an event, and it polls after them.
     fn poll_event(&mut self, _: &mut Context<'_>) -> Poll<Event> {
         if self.answer.is_some() {
             return self.answer.take().map_or(Poll::Pending, Poll::Ready);
@@ -117,7 +117,8 @@ impl Channel for NullChannel {
             return Poll::Pending;
         }
         self.delivered += 1;
-        // A number to make keys from, in the one wide property that is not on the heap.
+        // Keys are made from this number. The timestamp is the only wide property that needs no
+        // allocation.
         let properties = Properties { timestamp: Some(self.delivered), ..Properties::default() };
         let message = Message { properties, body: Bytes::from_static(&BODY), ..Message::default() };
         let tag = Tag(self.delivered);

@@ -63,8 +63,8 @@ impl Wake for Flag {
 }
 
 impl Runtime for OneThread {
-    /// It pays for the system's clock as a real runtime does, but does not go by it: under
-    /// callgrind, that would end every time slice fifty times too soon.
+    /// Reads the system's clock, to cost what a real runtime does, but ignores the reading: under
+    /// callgrind it would end every time slice fifty times too soon.
     fn now(&self) -> Time {
         black_box(Time::ZERO + self.0.started.elapsed());
         Time::ZERO + Duration::from_nanos(self.0.nanos.fetch_add(NANOS_BETWEEN_READINGS, Relaxed))

@@ -15,26 +15,26 @@ use crate::one_thread::OneThread;
 const QUEUE: &str = "null";
 
 thread_local! {
-    static TALLY: Cell<Tally> = const { Cell::new(Tally::ZERO) };
+    static COUNTS: Cell<Counts> = const { Cell::new(Counts::ZERO) };
 }
 
 #[derive(Clone, Copy)]
-struct Tally {
+struct Counts {
     started: u64,
     finished: u64,
-    /// Of the number that were running as each one started, itself included.
+    /// The sum, over all starts, of the handlers that were running, the new one included.
     running_sum: u64,
 }
 
-impl Tally {
+impl Counts {
     const ZERO: Self = Self { started: 0, finished: 0, running_sum: 0 };
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stream {
     pub(crate) prefetch_count: u16,
-    /// With a number, each handler gives way once, so that that many can overlap. With none, there
-    /// is one permit, and the handler returns at once.
+    /// With `Some`, each handler yields once, so that this many can overlap. With `None`, there is
+    /// one permit, and the handler returns at once.
     pub(crate) concurrency: Option<u16>,
     /// Messages take turns among this many keys.
     pub(crate) keys: Option<u64>,
@@ -51,39 +51,39 @@ impl Stream {
         }
         let service = Service::new(Config::new().queue(queue));
         let service = match self.concurrency {
-            Some(_) => service.subscribe(Subscriber::new(QUEUE, give_way).codec(Raw)),
+            Some(_) => service.subscribe(Subscriber::new(QUEUE, yield_once).codec(Raw)),
             None => service.subscribe(Subscriber::new(QUEUE, return_at_once).codec(Raw)),
         };
 
-        TALLY.set(Tally::ZERO);
+        COUNTS.set(Counts::ZERO);
         let (runtime, null) = (OneThread::new(), Null { messages, service: service.handle() });
         runtime.block_on(service.serve_over(runtime.clone(), null)).expect("the service runs");
 
-        let tally = TALLY.get();
-        assert_eq!(tally.finished, messages, "each message is handled once");
-        self.concurrency.map_or(1.0, |_| tally.running_sum as f64 / messages as f64)
+        let counts = COUNTS.get();
+        assert_eq!(counts.finished, messages, "each message is handled once");
+        self.concurrency.map_or(1.0, |_| counts.running_sum as f64 / messages as f64)
     }
 }
 
-fn note(change: impl FnOnce(&mut Tally)) {
-    let mut tally = TALLY.get();
-    change(&mut tally);
-    TALLY.set(tally);
+fn update(change: impl FnOnce(&mut Counts)) {
+    let mut counts = COUNTS.get();
+    change(&mut counts);
+    COUNTS.set(counts);
 }
 
 async fn return_at_once(body: Bytes) {
     black_box(&body);
-    note(|tally| tally.finished += 1);
+    update(|counts| counts.finished += 1);
 }
 
-async fn give_way(body: Bytes) {
-    note(|tally| {
-        tally.started += 1;
-        tally.running_sum += tally.started - tally.finished;
+async fn yield_once(body: Bytes) {
+    update(|counts| {
+        counts.started += 1;
+        counts.running_sum += counts.started - counts.finished;
     });
-    let mut has_given_way = false;
+    let mut has_yielded = false;
     poll_fn(|cx| {
-        if std::mem::replace(&mut has_given_way, true) {
+        if std::mem::replace(&mut has_yielded, true) {
             return Poll::Ready(());
         }
         cx.waker().wake_by_ref();

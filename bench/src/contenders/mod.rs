@@ -61,7 +61,7 @@ pub enum Flavour {
 
 /// A contender with its runtime. One with no flavour runs on smol.
 #[derive(Clone, Copy, Deserialize, Serialize)]
-pub struct Entrant {
+pub struct Configuration {
     pub contender: Contender,
     pub flavour: Option<Flavour>,
 }
@@ -71,7 +71,7 @@ pub struct Entrant {
 pub struct Turn {
     pub url: String,
     pub queue: String,
-    pub entrant: Entrant,
+    pub entrant: Configuration,
     pub workload: Workload,
     pub messages: u32,
 }
@@ -95,12 +95,12 @@ async fn finished() {
     }
 }
 
-/// A process takes one turn.
+/// Runs the one turn that this process was started for.
 pub fn take(turn: Turn) -> Result<Reading> {
     let meter = Meter::new(turn.workload.work, turn.messages);
     let (turn, meter) = TURN.get_or_init(|| (turn, meter));
     let mut tokio = match turn.entrant.flavour {
-        // As `Service::run` does.
+        // `Service::run` blocks in the same way.
         None => return leveret_smol::block_on(leveret::run(::leveret::runtime::Smol::new()?)),
         Some(Flavour::CurrentThread) => Builder::new_current_thread(),
         Some(Flavour::MultiThread) => Builder::new_multi_thread(),

@@ -2,7 +2,7 @@
 
 use super::{heading, number};
 use crate::meter::Metric;
-use crate::results::Heat;
+use crate::results::WorkloadResults;
 use crate::workload::Work;
 
 const INK: &str = "#747d87";
@@ -16,15 +16,17 @@ const HEAD_HEIGHT: f64 = 50.0;
 const ROW_HEIGHT: f64 = 21.0;
 const GAP: f64 = 14.0;
 
-pub fn svg(heats: &[Heat]) -> String {
-    let heats: Vec<_> =
-        heats.iter().filter(|heat| !matches!(heat.workload.work, Work::Idle(_))).collect();
+pub fn svg(all_results: &[WorkloadResults]) -> String {
+    let all_results: Vec<_> = all_results
+        .iter()
+        .filter(|results| !matches!(results.workload.work, Work::Idle(_)))
+        .collect();
     let (mut panels, mut top) = (String::new(), 0.0);
-    for pair in heats.chunks(2) {
-        for (heat, left) in pair.iter().zip([0.0, PANEL_WIDTH]) {
-            panels += &format!("<g transform='translate({left} {top})'>\n{}</g>\n", panel(heat));
+    for pair in all_results.chunks(2) {
+        for (results, left) in pair.iter().zip([0.0, PANEL_WIDTH]) {
+            panels += &format!("<g transform='translate({left} {top})'>\n{}</g>\n", panel(results));
         }
-        let rows = pair.iter().map(|heat| heat.rows.len()).max().unwrap_or(0);
+        let rows = pair.iter().map(|results| results.rows.len()).max().unwrap_or(0);
         top += HEAD_HEIGHT + ROW_HEIGHT * rows as f64 + GAP;
     }
     let width = 2.0 * PANEL_WIDTH;
@@ -35,17 +37,17 @@ pub fn svg(heats: &[Heat]) -> String {
     )
 }
 
-fn panel(heat: &Heat) -> String {
-    let metric = heat.workload.metrics()[0];
+fn panel(results: &WorkloadResults) -> String {
+    let metric = results.workload.metrics()[0];
     let better = if metric == Metric::Rate { "more" } else { "less" };
     let mut text = format!(
         "<text x='4' y='20' font-size='15' font-weight='bold'>{}</text>\n\
          <text x='4' y='38'>{} ({better} is better)</text>\n",
-        heat.workload.title(),
+        results.workload.title(),
         heading(metric),
     );
-    let most = heat.rows.iter().map(|row| row.spread(metric).most).fold(0.0, f64::max);
-    for (index, row) in heat.rows.iter().enumerate() {
+    let most = results.rows.iter().map(|row| row.spread(metric).most).fold(0.0, f64::max);
+    for (index, row) in results.rows.iter().enumerate() {
         let (spread, contender) = (row.spread(metric), row.entrant.contender);
         let [least, median, most] =
             [spread.least, spread.median, spread.most].map(|value| BAR_WIDTH * value / most);
@@ -58,7 +60,7 @@ fn panel(heat: &Heat) -> String {
              stroke-width='1.5'/>\
              <text x='{after:.1}' y='12'>{value}</text></g>\n",
             top = HEAD_HEIGHT + ROW_HEIGHT * index as f64,
-            label = contender.label(heat.workload.work),
+            label = contender.label(results.workload.work),
             after = most + 6.0,
             value = number(metric, spread.median),
         );

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::contenders::Flavour;
 use crate::meter::Metric;
-use crate::results::{Heat, Spread};
+use crate::results::{Spread, WorkloadResults};
 use crate::workload::Work;
 
 const CHART: &str = "benchmarks.svg";
@@ -18,33 +18,36 @@ const BEGIN: &str = "<!-- bench/run --publish writes from here -->\n";
 const END: &str = "<!-- to here -->";
 
 /// Leaves the readings, the tables and the chart in `folder`.
-pub fn save(heats: &[Heat], folder: &Path) -> Result<()> {
+pub fn save(all_results: &[WorkloadResults], folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
-    fs::write(folder.join("readings.json"), serde_json::to_string(heats)?)?;
-    fs::write(folder.join("tables.md"), markdown(heats))?;
-    Ok(fs::write(folder.join(CHART), chart::svg(heats))?)
+    fs::write(folder.join("readings.json"), serde_json::to_string(all_results)?)?;
+    fs::write(folder.join("tables.md"), markdown(all_results))?;
+    Ok(fs::write(folder.join(CHART), chart::svg(all_results))?)
 }
 
 /// Replaces the figures in the manual.
-pub fn publish(heats: &[Heat], docs: &Path) -> Result<()> {
+pub fn publish(all_results: &[WorkloadResults], docs: &Path) -> Result<()> {
     let path = docs.join("benchmarks.md");
     let page = fs::read_to_string(&path)?;
     let ((before, _), (_, after)) =
         (page.split_once(BEGIN.trim_end()).zip(page.split_once(END)))
             .with_context(|| format!("{} lacks {BEGIN:?} or {END:?}", path.display()))?;
     let picture = format!("![Each client's median and range, as in the tables below]({CHART})");
-    fs::write(&path, format!("{before}{BEGIN}\n{picture}\n\n{}\n{END}{after}", markdown(heats)))?;
-    Ok(fs::write(docs.join(CHART), chart::svg(heats))?)
+    fs::write(
+        &path,
+        format!("{before}{BEGIN}\n{picture}\n\n{}\n{END}{after}", markdown(all_results)),
+    )?;
+    Ok(fs::write(docs.join(CHART), chart::svg(all_results))?)
 }
 
-pub fn markdown(heats: &[Heat]) -> String {
+pub fn markdown(all_results: &[WorkloadResults]) -> String {
     let sections: Vec<_> =
-        targets::table(heats).into_iter().chain(heats.iter().map(table)).collect();
+        targets::table(all_results).into_iter().chain(all_results.iter().map(table)).collect();
     sections.join("\n")
 }
 
-fn table(heat: &Heat) -> String {
-    let Heat { workload, rows } = heat;
+fn table(results: &WorkloadResults) -> String {
+    let WorkloadResults { workload, rows } = results;
     let size = match (workload.work, rows.first().map_or(0, |row| row.readings.len())) {
         (Work::Idle(duration), _) => format!("Over {} s.", duration.as_secs()),
         (_, 1) => format!("One round of {} messages.", grouped(workload.messages.into())),

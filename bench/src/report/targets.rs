@@ -5,7 +5,7 @@ use self::Bound::{AtLeast, AtMost};
 use super::{heading, number, with_range};
 use crate::contenders::Contender::{self, *};
 use crate::meter::Metric::{self, CoreShare, Cpu, Memory, P99, Rate};
-use crate::results::{Heat, Spread};
+use crate::results::{Spread, WorkloadResults};
 use crate::workload::{HANDLER_TIME, Name, SLOW_CONCURRENCY};
 
 #[derive(Clone, Copy)]
@@ -40,18 +40,18 @@ const TARGETS: [Target; 12] = [
 ];
 
 /// The targets that this run can speak to, if any.
-pub fn table(heats: &[Heat]) -> Option<String> {
-    let lines: String = TARGETS.iter().filter_map(|target| target.line(heats)).collect();
+pub fn table(all_results: &[WorkloadResults]) -> Option<String> {
+    let lines: String = TARGETS.iter().filter_map(|target| target.line(all_results)).collect();
     let head =
         "| Work | Measure | Target | Leveret on smol | Leveret on tokio |\n|---|---|---|--:|--:|";
     (!lines.is_empty()).then(|| format!("### Against the targets\n\n{head}\n{lines}"))
 }
 
 impl Target {
-    fn line(&self, heats: &[Heat]) -> Option<String> {
+    fn line(&self, all_results: &[WorkloadResults]) -> Option<String> {
         let &Self(name, metric, bound, against) = self;
-        let heat = heats.iter().find(|heat| heat.workload.name == name)?;
-        let cells = [LeveretSmol, LeveretTokio].map(|ours| self.cell(heat, ours));
+        let results = all_results.iter().find(|results| results.workload.name == name)?;
+        let cells = [LeveretSmol, LeveretTokio].map(|ours| self.cell(results, ours));
         cells.iter().flatten().next()?;
         let [smol, tokio] = cells.map(Option::unwrap_or_default);
         let bound = match bound {
@@ -59,17 +59,17 @@ impl Target {
             AtMost(most) => format!("≤ {most}"),
         };
         let against = match against {
-            Peer(peer) => format!("× {}", peer.label(heat.workload.work)),
+            Peer(peer) => format!("× {}", peer.label(results.workload.work)),
             Ideal => "× the ideal".into(),
             Nothing => String::new(),
         };
-        let (work, measure) = (heat.workload.title(), heading(metric));
+        let (work, measure) = (results.workload.title(), heading(metric));
         Some(format!("| {work} | {measure} | {bound}{against} | {smol} | {tokio} |\n"))
     }
 
-    fn cell(&self, heat: &Heat, ours: Contender) -> Option<String> {
+    fn cell(&self, results: &WorkloadResults, ours: Contender) -> Option<String> {
         let &Self(_, metric, bound, against) = self;
-        let ours = heat.row(ours)?;
+        let ours = results.row(ours)?;
         let spread = match against {
             Nothing => ours.spread(metric),
             Ideal => {
@@ -78,7 +78,7 @@ impl Target {
             }
             // The ratio of the medians, and the range of the rounds' own ratios.
             Peer(peer) => {
-                let theirs = heat.row(peer)?;
+                let theirs = results.row(peer)?;
                 let rounds = ours.values(metric).zip(theirs.values(metric)).map(|(a, b)| a / b);
                 let median = ours.spread(metric).median / theirs.spread(metric).median;
                 Spread { median, ..Spread::of(rounds) }

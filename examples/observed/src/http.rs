@@ -37,8 +37,8 @@ pub(crate) fn routes(service: Handle, metrics: PrometheusHandle) -> Router {
         .with_state(service)
 }
 
-/// A restart cannot mend a broker that is away, and a terminal error ends the process by itself.
-/// So all that this asks is whether the executor, which also runs the handlers, still answers.
+/// A restart does not help while the broker is down, and a terminal error ends the process anyway.
+/// So liveness only checks that the executor, which also runs the handlers, still answers.
 async fn live() -> &'static str {
     "live\n"
 }

@@ -58,7 +58,7 @@ async fn run() -> Result<(), Box<dyn Error>> {
     } else {
         println!("AMQP_URL is not set, so this runs on the embedded broker.");
         let broker = Embedded::new(Arc::new(Tokio::current()?));
-        tokio::spawn(play_the_sensor(broker.clone()));
+        tokio::spawn(send_readings(broker.clone()));
         service.serve_over(Tokio::current()?, broker).await?;
     }
     Ok(())
@@ -70,7 +70,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// One reading in twenty is out of range. It ends after an hour, since dead letters take memory.
-async fn play_the_sensor(broker: Embedded) {
+async fn send_readings(broker: Embedded) {
     broker.until_consumed("readings").await;
     for percent in (10..=105).step_by(5).cycle().take(36_000) {
         if let Err(fault) = broker.publish("readings", percent.to_string()) {
