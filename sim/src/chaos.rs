@@ -1,6 +1,6 @@
 //! Seeded failures and pauses inside users' fakes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,6 +53,8 @@ pub(crate) struct ChaosState {
     jobs: ByIndex<Arc<[Member]>>,
     /// How often each message has reached each point, keyed by a digest of the two.
     visits: BTreeMap<u64, u64>,
+    /// The same digests, for every member of a batch and not only the first.
+    pub(crate) points_reached: BTreeSet<u64>,
     /// How often a fake has failed for each message, keyed by the digest of its body.
     failures: BTreeMap<u64, u32>,
 }
@@ -116,16 +118,29 @@ impl Chaos {
         let mut state = lock(&self.0.chaos);
         let odds = state.odds?;
         let digests = state.digests(self.0.clock.current_task());
-        let message_at_point = digest(digests.first()? ^ u64::from(kind), point.as_bytes());
+        let at_point = |body: &u64| digest(body ^ u64::from(kind), point.as_bytes());
+        state.points_reached.extend(digests.iter().map(at_point));
+        let message_at_point = at_point(digests.first()?);
         let visits = state.visits.entry(message_at_point).or_default();
         *visits += 1;
-        Some((digests, odds, digest(message_at_point, &visits.to_le_bytes())))
+        Some((digests, odds, key_of(message_at_point, *visits)))
     }
 
     fn record_fault(&self, point: &str, pause: Option<Duration>) {
         let worker = self.0.clock.current_task();
         self.0.write(Event::FakeFault { worker, point: point.into(), pause });
     }
+}
+
+/// The key of a fake's choice. Traces store these.
+fn key_of(message_at_point: u64, visit: u64) -> u64 {
+    digest(message_at_point, &visit.to_le_bytes())
+}
+
+/// Whether `key` is that of an early visit to one of these points.
+pub(crate) fn is_key_of_any(key: u64, points: &BTreeSet<u64>) -> bool {
+    const MOST_VISITS: u64 = 64;
+    points.iter().any(|&point| (1..=MOST_VISITS).any(|visit| key_of(point, visit) == key))
 }
 
 impl fmt::Debug for Chaos {

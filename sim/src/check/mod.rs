@@ -3,6 +3,7 @@
 mod determinism;
 mod failure;
 mod files;
+mod replay;
 mod shrink;
 mod stored_failure;
 mod trace;

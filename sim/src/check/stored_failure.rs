@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Trace;
 use super::failure::TIMELINE_LINES;
+use crate::problem::Problem;
 use crate::timeline::{Line, Timeline, Tone, escape, html};
 
 const MOST_LINES: usize = 5_000;
@@ -37,6 +38,14 @@ impl StoredFailure {
         timeline.lines.iter_mut().for_each(|line| line.entry = 0);
         let problem: Vec<_> = problem.lines().take(MOST_PROBLEM_LINES).collect();
         Self { heading, problem: problem.join("\n"), timeline }
+    }
+
+    /// Whether `problem` has the stored location or the stored message. An edit to the scenario can
+    /// move the assertion, and another task order can change the values that it prints.
+    pub(super) fn is_like(&self, problem: &Problem) -> bool {
+        let text = problem.to_string();
+        let (mut found, mut stored) = (text.lines().take(MOST_PROBLEM_LINES), self.problem.lines());
+        found.next() == stored.next() || !problem.location.is_empty() && found.eq(stored)
     }
 
     pub(super) fn could_be_written(&self) -> bool {

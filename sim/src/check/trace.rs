@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Failure;
 use super::stored_failure::StoredFailure;
-use crate::choice::{ChoiceLog, ChoiceSource, SeededFault};
+use crate::choice::{ChoiceLog, SeededFault};
 use crate::sim::Run;
 use crate::{Fault, Sim};
 
@@ -38,18 +38,18 @@ const LONGEST_SPAN: Duration = Duration::from_secs(3600);
 pub struct Trace {
     /// The test that made it.
     pub(super) name: String,
-    body: Body,
+    pub(super) body: Body,
     pub(super) stored: StoredFailure,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Body {
+pub(super) struct Body {
     seed: Option<u64>,
     /// How many messages the scenario had offered when it failed.
-    messages: usize,
+    pub(super) messages: usize,
     /// The digest of the addresses and bodies of the messages that were published.
     digest: u64,
-    log: ChoiceLog,
+    pub(super) log: ChoiceLog,
 }
 
 /// Why a [`Trace`] cannot be used.
@@ -140,32 +140,20 @@ impl Trace {
     }
 
     /// Runs `scenario` with these choices. It is an error too if the scenario now publishes other
-    /// messages, or passes without meeting every fault.
+    /// messages, or if a fault's moment never comes.
+    ///
+    /// The scenario may run up to about a hundred times, if the trace has a task order or network
+    /// delays that have to be fitted to today's code.
     pub fn replay(&self, scenario: impl Fn(&mut Sim)) -> Result<(), Failure> {
-        let Body { seed, messages, digest, ref log } = self.body;
-        let run = Sim::run_scenario(ChoiceSource::Log(log.clone()), &scenario);
-        let misfit = |why: String| Err(TraceError::Misfit(why).into());
-        let found = messages.checked_sub(1).map_or(Some(&0), |last| run.digests.get(last));
-        if found.is_some_and(|&found| found != digest) {
-            return misfit("it publishes other messages than it did".into());
-        }
-        if run.problem.is_some() {
-            return Err(Failure::new(&run, seed, self.name.clone()).replayed());
-        }
-        if found.is_none() {
-            return misfit(format!("it offers {} messages, and had {messages}", run.digests.len()));
-        }
-        if let Some(missed) =
-            log.faults.iter().find(|seeded| seeded.injected && !run.log.faults.contains(seeded))
-        {
-            return misfit(format!("the moment never came at which {}", missed.fault));
-        }
-        if log.fake_choices.keys().any(|key| !run.log.fake_choices.contains_key(key)) {
-            return misfit(
-                "a fake no longer reaches the point at which it failed or paused".into(),
-            );
-        }
-        Ok(())
+        super::replay::replay(self, &scenario)
+    }
+}
+
+impl Body {
+    /// Whether the run published the same messages, or `None` if it offered too few to tell.
+    pub(super) fn has_messages_of(&self, run: &Run) -> Option<bool> {
+        let found = self.messages.checked_sub(1).map_or(Some(&0), |last| run.digests.get(last));
+        found.map(|&found| found == self.digest)
     }
 }
 

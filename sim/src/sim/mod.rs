@@ -9,7 +9,7 @@ mod replicas;
 mod seeded_faults;
 mod tasks;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -94,6 +94,8 @@ pub(crate) struct Run {
     pub(crate) log: ChoiceLog,
     /// See [`Producer::digests`].
     pub(crate) digests: Vec<u64>,
+    /// Each point of a fake that a message reached, as a digest of the two.
+    pub(crate) fake_points: BTreeSet<u64>,
     pub(crate) problem: Option<Problem>,
 }
 
@@ -165,7 +167,9 @@ impl Sim {
         });
         let panic =
             ended.err().map(|panic| Problem::panicked(crate::FailureKind::Assertion, panic));
+        let fake_points = std::mem::take(&mut crate::lock(&sim.shared.chaos).points_reached);
         Run {
+            fake_points,
             journal: std::mem::take(&mut sim.journal),
             entries: sim.entries,
             log: sim.shared.choices.log(),

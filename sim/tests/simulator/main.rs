@@ -1,5 +1,6 @@
 //! The simulator's own behaviour, as a user meets it.
 
+mod reordered;
 mod scripted;
 mod seeded;
 mod tasks;
