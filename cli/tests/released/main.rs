@@ -2,3 +2,4 @@
 //! root of the repository.
 
 mod files;
+mod upgrade;

@@ -1,4 +1,5 @@
 use std::ops::{Deref, DerefMut};
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -26,8 +27,14 @@ impl Drill {
     #[must_use]
     pub fn launch(config: &str, environment: &[(&str, &str)]) -> Self {
         let mut command = Process::example("drill");
-        command.arg("drill.toml").envs(environment.iter().copied());
-        Self(Process::start(&mut command, &[("drill.toml", config)]))
+        command.envs(environment.iter().copied());
+        Self::launch_with(command, config)
+    }
+
+    /// Starts another build of the drill, such as the release's.
+    #[must_use]
+    pub fn launch_with(mut command: Command, config: &str) -> Self {
+        Self(Process::start(command.arg("drill.toml"), &[("drill.toml", config)]))
     }
 
     /// Waits until it has been ready.
