@@ -42,61 +42,48 @@
 
 #![forbid(unsafe_code)]
 
-pub mod codec;
-pub mod config;
-mod context;
-mod control;
-mod copy;
-mod credentials;
-mod driver;
-mod error;
-mod handle;
-mod handler;
-mod header;
-#[doc(hidden)]
-pub mod inspect;
-#[doc(hidden)]
-pub mod macro_support;
-mod middleware;
-mod outcome;
-#[doc(hidden)]
-pub mod probe;
-mod publisher;
-pub mod recording;
-mod reply;
-#[doc(hidden)]
-pub mod sealed;
-mod service;
-#[cfg(feature = "signals")]
-mod signals;
-pub mod snapshot;
-mod state;
-mod subscriber;
-mod telemetry;
-mod text;
-mod topology;
+// The modules are layers. Each imports only from those above it here, which a test checks.
+mod base;
 
+pub mod codec;
+
+mod broker;
+
+pub mod config;
+
+mod observe;
+
+mod publisher;
+
+mod handler;
+
+mod driver;
+
+mod service;
+
+#[doc(hidden)]
+pub use base::file_format;
+pub use base::{Error, ErrorKind};
+pub use broker::credentials::Credentials;
 pub use config::{Config, ConfigError};
-pub use context::Context;
-pub use control::QueueHandle;
-pub use credentials::Credentials;
-pub use error::{Error, ErrorKind};
-pub use handle::Handle;
-pub use handler::{Handler, IntoHandler};
+pub use handler::middleware::{IntoMiddleware, Middleware, Next};
+pub use handler::{
+    Context, Emit, Encoder, Handler, IntoHandler, IntoOutcome, Outcome, OutcomeKind, Permanent,
+    PublishPolicy, Reply, State,
+};
 pub use leveret_core::Time;
 pub use leveret_core::message::{Bytes, Message, Properties, Table, Value};
 #[cfg(feature = "macros")]
 pub use leveret_macros::subscriber;
-pub use middleware::{IntoMiddleware, Middleware, Next, OutcomeKind};
-pub use outcome::{IntoOutcome, Outcome, Permanent};
-pub use publisher::{
-    Confirmation, Emit, Publish, PublishError, PublishErrorKind, Publisher, PublisherBuilder,
-};
-pub use reply::{Encoder, PublishPolicy, Reply};
-pub use service::Service;
-pub use snapshot::{Report, Snapshot};
-pub use state::State;
-pub use subscriber::{Batch, IntoSubscription, Subscriber, Subscription};
+#[doc(hidden)]
+pub use observe::observer;
+pub use observe::snapshot::{Report, Snapshot};
+pub use observe::{recording, snapshot};
+pub use publisher::{Confirmation, Publish, PublishError, PublishErrorKind, Publisher};
+pub use service::subscriber::{Batch, IntoSubscription, Subscriber, Subscription};
+pub use service::{Handle, PublisherBuilder, QueueHandle, Service};
+#[doc(hidden)]
+pub use service::{inspect, macro_support};
 
 /// Executors to run handlers on.
 pub mod runtime {

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 use std::slice;
+use std::time::Duration;
 
-use leveret::inspect::{InspectedQueue, Inspection, per_second};
-use leveret_core::machine::OnFailure;
+use leveret::inspect::{QueueSpec, ServiceSpec, per_second};
+use leveret_core::consumer::OnFailure;
 use leveret_core::port::Request;
+use leveret_core::publish::MAX_UNCONFIRMED_BYTES;
 use serde::Serialize;
 
 use crate::exit::{Exit, Failure};
@@ -25,13 +27,13 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
     let mut config = crate::inspect(&crate::load(&arguments.config)?)?;
     // This is only a warning, because the TLS files may exist only where the service runs.
-    config.warnings.extend(config.tls_error.take().map(|error| format!("on this host, {error}")));
+    let tls_error = config.check_brokers().err().filter(|_| !config.endpoints.is_empty());
+    config.warnings.extend(tls_error.map(|error| format!("on this host, {error}")));
     output.report(json(&config), |text| write(&config, text))?;
     Ok(Exit::done_if(config.warnings.is_empty() || !arguments.deny_warnings))
 }
 
-fn json(config: &Inspection) -> impl Serialize {
-    let recorder = config.queues.first().and_then(|queue| queue.recorder.as_ref());
+fn json(config: &ServiceSpec) -> impl Serialize {
     object! {
         brokers: Vec::from_iter(config.endpoints.iter().map(|broker| object! {
             address: broker.to_string(),
@@ -42,7 +44,7 @@ fn json(config: &Inspection) -> impl Serialize {
         queues: Vec::from_iter(config.queues.iter().map(queue_json)),
         body_memory_bytes: config.queues.iter().map(body_memory_bytes).sum::<u64>(),
         retention: Retention::of(&config.queues),
-        flight_recorder: recorder.map(|(bytes, file)| object! {
+        flight_recorder: config.recorder.as_ref().map(|(bytes, file)| object! {
             bytes: bytes,
             file: file.to_string_lossy(),
         }),
@@ -50,30 +52,30 @@ fn json(config: &Inspection) -> impl Serialize {
     }
 }
 
-fn queue_json(queue: &InspectedQueue) -> impl Serialize {
-    let plan = &queue.plan;
+fn queue_json(queue: &QueueSpec) -> impl Serialize {
+    let settings = &queue.settings;
     object! {
         name: &queue.name,
         topology: topology(queue),
-        concurrency: plan.concurrency,
-        prefetch_count: plan.prefetch_count,
-        delivery_buffer_capacity: plan.buffer_capacity,
-        max_message_size_bytes: plan.max_message_bytes,
-        handler_timeout_ms: plan.timeouts.handler.map(Millis),
-        single_active_consumer: plan.single_active_consumer,
-        partitioned: plan.keyed,
-        rate_limit: plan.rate_limit.map(per_second),
-        rate_burst: plan.rate_limit.map(|rate| rate.burst),
-        breaker: plan.breaker.map(|breaker| object! {
+        concurrency: settings.concurrency,
+        prefetch_count: settings.prefetch_count,
+        delivery_buffer_capacity: settings.buffer_capacity,
+        max_message_size_bytes: settings.max_message_bytes,
+        handler_timeout_ms: settings.timeouts.handler.map(Millis),
+        single_active_consumer: settings.single_active_consumer,
+        partitioned: settings.keyed,
+        rate_limit: settings.rate_limit.map(per_second),
+        rate_burst: settings.rate_limit.map(|rate| rate.burst),
+        breaker: settings.breaker.map(|breaker| object! {
             failures: breaker.failures,
             pause_ms: Millis(breaker.pause),
             max_pause_ms: Millis(breaker.max_pause),
         }),
-        on_failure: plan.on_failure,
+        on_failure: settings.on_failure,
         retry: object! {
             attempts: retries(queue),
             delays_ms: Vec::from_iter(retry_delays(queue)),
-            horizon_ms: queue.retry_horizon.map(Millis),
+            horizon_ms: retry_horizon(queue).map(Millis),
         },
         body_memory_bytes: body_memory_bytes(queue),
         retention: Retention::of(slice::from_ref(queue)),
@@ -81,7 +83,7 @@ fn queue_json(queue: &InspectedQueue) -> impl Serialize {
     }
 }
 
-fn write(config: &Inspection, text: &mut Text) {
+fn write(config: &ServiceSpec, text: &mut Text) {
     if config.endpoints.is_empty() {
         text.line("no broker is named, so the service will need AMQP_URL");
     }
@@ -93,8 +95,7 @@ fn write(config: &Inspection, text: &mut Text) {
     config.queues.iter().for_each(|queue| write_queue(queue, text));
 
     let memory = size(config.queues.iter().map(body_memory_bytes).sum());
-    let recorder = config.queues.first().and_then(|queue| queue.recorder.as_ref());
-    let recorder = recorder.map(|(bytes, file)| {
+    let recorder = config.recorder.as_ref().map(|(bytes, file)| {
         format!("{} for each queue, written to {:?}", size(*bytes as u64), file.to_string_lossy())
     });
     let facts = [
@@ -107,19 +108,20 @@ fn write(config: &Inspection, text: &mut Text) {
     config.warnings.iter().for_each(|warning| text.line(format_args!("warning: {warning}")));
 }
 
-fn write_queue(queue: &InspectedQueue, text: &mut Text) {
-    let (plan, max_body) = (&queue.plan, size(queue.plan.max_message_bytes));
+fn write_queue(queue: &QueueSpec, text: &mut Text) {
+    let (settings, max_body) = (&queue.settings, size(queue.settings.max_message_bytes));
     let limits = format!(
         "concurrency {}, prefetch {}, buffer {}, bodies up to {max_body}",
-        plan.concurrency, plan.prefetch_count, plan.buffer_capacity,
+        settings.concurrency, settings.prefetch_count, settings.buffer_capacity,
     );
-    let rate = plan.rate_limit.map(|it| format!("{} a second, burst {}", per_second(it), it.burst));
-    let breaker = plan.breaker.map(|breaker| {
+    let rate =
+        settings.rate_limit.map(|it| format!("{} a second, burst {}", per_second(it), it.burst));
+    let breaker = settings.breaker.map(|breaker| {
         let (pause, max_pause) = (Millis(breaker.pause), Millis(breaker.max_pause));
         let failures = count(breaker.failures.get(), "failure");
         format!("after {failures} in a row, pauses for {pause} to {max_pause}")
     });
-    let on_failure = if plan.on_failure == OnFailure::Reject { "reject" } else { "handoff" };
+    let on_failure = if settings.on_failure == OnFailure::Reject { "reject" } else { "handoff" };
     let delays = Vec::from_iter(retry_delays(queue).map(|delay| delay.to_string())).join(", ");
     let retries = match retries(queue) {
         Some(0) => "no retries".into(),
@@ -127,14 +129,14 @@ fn write_queue(queue: &InspectedQueue, text: &mut Text) {
         Some(retries) => format!("{retries} retries, with delays of {delays}"),
         None => format!("retries with delays of {delays}"),
     };
-    let horizon = queue.retry_horizon.map(|sum| format!("{} of delays at most", Millis(sum)));
+    let horizon = retry_horizon(queue).map(|sum| format!("{} of delays at most", Millis(sum)));
     let facts = [
         ("limits", Some(limits)),
-        ("handler timeout", plan.timeouts.handler.map(|timeout| Millis(timeout).to_string())),
+        ("handler timeout", settings.timeouts.handler.map(|timeout| Millis(timeout).to_string())),
         ("rate limit", rate),
         ("breaker", breaker),
-        ("order", plan.keyed.then(|| "by key".into())),
-        ("consumers", plan.single_active_consumer.then(|| "one active at a time".into())),
+        ("order", settings.keyed.then(|| "by key".into())),
+        ("consumers", settings.single_active_consumer.then(|| "one active at a time".into())),
         ("on failure", Some(format!("{on_failure}, {retries}"))),
         ("retry horizon", horizon.or(Some("without end".into()))),
         ("body memory", Some(format!("up to {}", size(body_memory_bytes(queue))))),
@@ -148,21 +150,33 @@ fn write_queue(queue: &InspectedQueue, text: &mut Text) {
     text.table("    ", &rows);
 }
 
-fn topology(queue: &InspectedQueue) -> &'static str {
-    if queue.plan.managed { "managed" } else { "external" }
+fn topology(queue: &QueueSpec) -> &'static str {
+    if queue.settings.managed { "managed" } else { "external" }
 }
 
-fn body_memory_bytes(InspectedQueue { plan, .. }: &InspectedQueue) -> u64 {
-    u64::from(plan.prefetch_count.get()) * plan.max_message_bytes
+/// A full window, and the transport's own copy of the publishes that it has yet to write.
+fn body_memory_bytes(QueueSpec { settings, .. }: &QueueSpec) -> u64 {
+    let window = u64::from(settings.prefetch_count.get()) * settings.max_message_bytes;
+    window + window.min(MAX_UNCONFIRMED_BYTES.max(settings.max_message_bytes))
+}
+
+/// The most that a message's retry delays add up to, unless its retries never run out.
+fn retry_horizon(queue: &QueueSpec) -> Option<Duration> {
+    (queue.settings.on_failure == OnFailure::Handoff).then_some(queue.total_retry_delay)
 }
 
 /// `None` if the queue's retries never run out.
-fn retries(queue: &InspectedQueue) -> Option<u16> {
-    queue.retry_horizon.map(|_| queue.plan.retries)
+fn retries(queue: &QueueSpec) -> Option<u16> {
+    retry_horizon(queue).map(|_| queue.settings.retries)
 }
 
-fn retry_delays(queue: &InspectedQueue) -> impl Iterator<Item = Millis> {
-    queue.plan.ladder.delays().filter(|_| retries(queue) != Some(0)).map(|(_, delay)| Millis(delay))
+fn retry_delays(queue: &QueueSpec) -> impl Iterator<Item = Millis> {
+    queue
+        .settings
+        .retry_delays
+        .buckets()
+        .filter(|_| retries(queue) != Some(0))
+        .map(|(_, delay)| Millis(delay))
 }
 
 /// The summed limits of some declared queues. A sum is absent if one queue has no such limit.
@@ -174,7 +188,7 @@ struct Retention {
 }
 
 impl Retention {
-    fn of(queues: &[InspectedQueue]) -> Self {
+    fn of(queues: &[QueueSpec]) -> Self {
         let add = |a: Option<u64>, b: Option<u64>| Some(a?.saturating_add(b?));
         let mut sum = Self { queues: 0, messages: Some(0), bytes: Some(0) };
         for request in queues.iter().flat_map(|queue| &queue.declarations) {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 use leveret::Config;
-use leveret::inspect::Inspection;
+use leveret::inspect::ServiceSpec;
 
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
@@ -100,9 +100,9 @@ fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| no_url(&path.to_string_lossy()).map(|_| path))
 }
 
-fn inspect(config: &Config) -> Result<Inspection, Failure> {
+fn inspect(config: &Config) -> Result<ServiceSpec, Failure> {
     let env_url = std::env::var_os("AMQP_URL").map(|url| url.to_string_lossy().into_owned());
-    Inspection::of(config, env_url.as_deref()).map_err(Failure::input)
+    leveret::inspect::resolve(config, env_url.as_deref()).map_err(Failure::input)
 }
 
 fn load(path: &Path) -> Result<Config, Failure> {

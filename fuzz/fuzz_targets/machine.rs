@@ -1,9 +1,9 @@
-//! Any plan and any inputs, under the observer that checks the machine's invariants.
+//! Any settings and any inputs, under the observer that checks the machine's invariants.
 
 #![no_main]
 
-#[path = "../../core/tests/machine/rig/mod.rs"]
+#[path = "../../core/tests/consumer/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the machine's own tests use the rest")]
-mod rig;
+mod harness;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| rig::run_bytes(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| harness::run_bytes(bytes));

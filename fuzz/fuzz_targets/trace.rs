@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use leveret::sealed::with_checksum;
+use leveret::file_format::with_checksum;
 use leveret_sim::Trace;
 
 const HEADER: &[u8] = b"LVSIM\0\x01\0";

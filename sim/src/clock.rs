@@ -22,6 +22,8 @@ pub(crate) struct Clock {
     pub(crate) current: AtomicUsize,
     pub(crate) polling: AtomicBool,
     pub(crate) has_spawned: AtomicBool,
+    /// Whether other tasks run between a handler's end and its report.
+    pub(crate) preempting: AtomicBool,
     pub(crate) spawned: Mutex<Vec<(ProcessId, BoxFuture<()>)>>,
     timers: Mutex<Timers>,
 }

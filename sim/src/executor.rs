@@ -42,6 +42,10 @@ impl Runtime for ProcessRuntime {
     fn random(&self) -> u64 {
         lock(&self.random).next()
     }
+
+    fn preempts(&self) -> bool {
+        self.clock.preempting.load(Ordering::Relaxed)
+    }
 }
 
 struct RunQueue {

@@ -4,13 +4,12 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use leveret_core::machine::{
-    Control, Generation, Key, Plan, Publication, Role, SlotId, Status, Verdict,
-};
+use leveret_core::channel::{Generation, Role};
+use leveret_core::consumer::{Control, Key, Publication, Settings, SlotId, Status, Verdict};
 use leveret_core::message::Bytes;
 use leveret_core::{Tag, Time};
 
-use crate::broker::{Broker, Record, Settings};
+use crate::broker::{self, Broker, Record};
 use crate::chaos::ChaosState;
 use crate::choice::{ChoiceSource, Choices};
 use crate::clock::Clock;
@@ -57,7 +56,7 @@ pub(crate) enum Event {
     Subscribed {
         process: ProcessId,
         queue: String,
-        plan: Box<Plan>,
+        plan: Box<Settings>,
     },
     /// A handler has started a job, which takes the next [`JobId`].
     JobStarted {
@@ -125,7 +124,6 @@ pub(crate) struct SimShared {
     pub(crate) clock: Arc<Clock>,
     pub(crate) choices: Choices,
     pub(crate) chaos: Mutex<ChaosState>,
-    pub(crate) preempting: AtomicBool,
     pub(crate) jobs_started: AtomicUsize,
     unread: Mutex<Vec<Entry>>,
     has_unread: AtomicBool,
@@ -134,19 +132,10 @@ pub(crate) struct SimShared {
 impl SimShared {
     pub(crate) fn new(source: ChoiceSource) -> Self {
         let choices = Choices::new(source);
-        let mut broker = Broker::new(Settings::default(), choices.clone());
+        let mut broker = Broker::new(broker::Settings::default(), choices.clone());
         broker.ledger().start();
-        let (clock, chaos, preempting, jobs_started, unread, has_unread) = Default::default();
-        Self {
-            net: Net::new(broker),
-            clock,
-            choices,
-            chaos,
-            preempting,
-            jobs_started,
-            unread,
-            has_unread,
-        }
+        let (clock, chaos, jobs_started, unread, has_unread) = Default::default();
+        Self { net: Net::new(broker), clock, choices, chaos, jobs_started, unread, has_unread }
     }
 
     pub(crate) fn write(&self, event: Event) {

@@ -34,8 +34,8 @@ mod fault;
 mod journal;
 #[doc(hidden)]
 pub mod net;
+mod observer;
 mod panics;
-mod probe;
 mod problem;
 mod sim;
 #[cfg(feature = "proptest")]

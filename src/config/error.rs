@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::base::{Error, ErrorKind};
+
 /// Why a configuration was refused.
 ///
 /// Its text names the file and line where there are any, then the queue, the key, the value and
@@ -14,10 +16,6 @@ pub struct ConfigError {
 impl ConfigError {
     pub(super) fn new(problem: impl Into<String>) -> Self {
         Self { file: None, line: None, problem: problem.into() }
-    }
-
-    pub(super) fn no_url() -> Self {
-        Self::new("no broker is named: set connection.url, or the environment variable AMQP_URL")
     }
 
     pub(super) fn with_note(self, note: &str) -> Self {
@@ -58,3 +56,9 @@ impl fmt::Debug for ConfigError {
 }
 
 impl std::error::Error for ConfigError {}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self::new(ErrorKind::Config, error)
+    }
+}

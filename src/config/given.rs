@@ -1,4 +1,4 @@
-//! Settings as a file or a builder gave them, not yet judged.
+//! Settings as a file or a builder gave them, not yet checked.
 
 use std::collections::BTreeMap;
 use std::fmt;

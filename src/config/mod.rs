@@ -18,7 +18,7 @@
 //! ```
 
 // A file and the builders both fill a `Section` with values as they were given. Only the modules
-// of `check` judge them, so the two ways cannot drift apart.
+// of `check` look at them, so the two ways cannot drift apart.
 mod binding;
 mod breaker;
 mod check;
@@ -40,20 +40,22 @@ use std::time::Duration;
 
 pub use binding::Binding;
 pub use breaker::Breaker;
-pub(crate) use check::{RecorderSpec, control};
+pub(crate) use check::control;
 pub use error::ConfigError;
 use given::{Given, Section, whole};
-pub use leveret_core::machine::OnFailure;
+pub use leveret_core::consumer::OnFailure;
 pub use partition::Partition;
 pub(crate) use partition::Partitioner;
-pub use queue::{Queue, QueueType, Topology};
+pub use queue::{Queue, Topology};
 pub use recorder::FlightRecorder;
-pub(crate) use resolve::{QueueSpec, Resolved, Subscribed};
+pub(crate) use resolve::Subscribed;
+#[doc(hidden)]
+pub use resolve::{QueueSpec, ServiceSpec};
 pub use retention::{Limit, Retention};
 pub use retry::Retry;
 pub use tls::Tls;
 
-pub(crate) use crate::topology::Declared;
+pub use crate::broker::topology::QueueType;
 
 /// The settings of a service.
 ///
@@ -140,7 +142,7 @@ impl Config {
         self.set("connection", "step_timeout", timeout)
     }
 
-    /// How long a publish may wait for its confirm. The default is 30 seconds.
+    /// How long publishes may wait with no confirm arriving. The default is 30 seconds.
     pub fn confirm_timeout(self, timeout: Duration) -> Self {
         self.set("connection", "confirm_timeout", timeout)
     }
@@ -156,7 +158,8 @@ impl Config {
     }
 
     /// The most messages that a [`Publisher`](crate::Publisher) has unconfirmed, and the most
-    /// requests that it has unanswered, from 1 to 4,096. The default is 256.
+    /// requests that it has unanswered, from 1 to 4,096. The default is 256. Their bodies are
+    /// also limited to 8 MiB.
     pub fn publish_window(self, messages: impl TryInto<i64>) -> Self {
         self.set("connection", "publish_window", whole(messages))
     }

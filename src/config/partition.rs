@@ -1,13 +1,12 @@
 //! The key by which a queue's deliveries are kept in order.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use fnv::FnvHasher;
 use leveret_core::message::{Message, Value, is_short_string};
 
-use crate::header::{self, Header};
+use crate::broker::header::{self, Header};
 
 /// Where a delivery's key is. See [`Queue::partition_by`](super::Queue::partition_by).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,31 +25,32 @@ impl Partition {
     }
 }
 
-type KeyFunction = dyn Fn(&Message) -> Option<u64> + Send + Sync;
+type KeyFunction = dyn Fn(&Message, u64) -> Option<u64> + Send + Sync;
 
-/// Hashes a delivery's key. Two keys that collide are merely ordered as one.
+/// Hashes a delivery's key. Two keys that collide are ordered as one, so the hash is seeded anew for
+/// each run of a service: no pair collides every time, and no producer can choose one that does.
 #[derive(Clone)]
 pub(crate) struct Partitioner(Arc<KeyFunction>);
 
 impl Partitioner {
-    pub(crate) fn key(&self, message: &Message) -> Option<u64> {
-        (self.0)(message)
+    pub(crate) fn key(&self, message: &Message, seed: u64) -> Option<u64> {
+        (self.0)(message, seed)
     }
 
     pub(super) fn with<K: Hash>(
         key: impl Fn(&Message) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(move |message| key(message).map(hash)))
+        Self(Arc::new(move |message, seed| key(message).map(|key| hash(key, seed))))
     }
 
     pub(super) fn parse(spelling: &str) -> Option<Self> {
         if spelling == "routing_key" {
-            return Some(Self(Arc::new(|message| Some(hash(&message.routing_key)))));
+            return Some(Self(Arc::new(|message, seed| Some(hash(&message.routing_key, seed)))));
         }
         let name = spelling.strip_prefix("header:")?.to_owned();
         // With "header: id", no delivery would have a key and order would be lost unnoticed.
         let is_plain = !name.is_empty() && name.trim() == name && is_short_string(&name);
-        is_plain.then(|| Self(Arc::new(move |message| header_key(message, &name))))
+        is_plain.then(|| Self(Arc::new(move |message, seed| header_key(message, &name, seed))))
     }
 }
 
@@ -60,18 +60,18 @@ impl fmt::Debug for Partitioner {
     }
 }
 
-fn hash(key: impl Hash) -> u64 {
-    let mut hasher = FnvHasher::default();
-    key.hash(&mut hasher);
+fn hash(key: impl Hash, seed: u64) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (seed, key).hash(&mut hasher);
     hasher.finish()
 }
 
-fn header_key(message: &Message, name: &str) -> Option<u64> {
+fn header_key(message: &Message, name: &str, seed: u64) -> Option<u64> {
     match header::locate(&message.properties, name)? {
-        Header::Property(text) => Some(hash(text.as_bytes())),
-        Header::Priority(priority) => Some(hash(Key(&priority.into()))),
+        Header::Property(text) => Some(hash(text.as_bytes(), seed)),
+        Header::Priority(priority) => Some(hash(Key(&priority.into()), seed)),
         Header::Entry(Value::Void) => None,
-        Header::Entry(value) => Some(hash(Key(value))),
+        Header::Entry(value) => Some(hash(Key(value), seed)),
     }
 }
 

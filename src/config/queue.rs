@@ -4,7 +4,7 @@ use std::time::Duration;
 use leveret_core::message::{Message, Value};
 
 use super::given::{Section, whole};
-use super::{Binding, Breaker, OnFailure, Partition, Partitioner, Retention, Retry};
+use super::{Binding, Breaker, OnFailure, Partition, Partitioner, QueueType, Retention, Retry};
 
 /// The settings of one queue.
 ///
@@ -21,27 +21,6 @@ use super::{Binding, Breaker, OnFailure, Partition, Partitioner, Retention, Retr
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Queue(pub(super) Section);
-
-/// How the broker stores a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QueueType {
-    /// On one node.
-    #[default]
-    Classic,
-    /// Replicated, and with a count of each message's deliveries.
-    Quorum,
-}
-
-impl QueueType {
-    /// Its name in a file, and to the broker.
-    pub(crate) const fn name(self) -> &'static str {
-        match self {
-            Self::Classic => "classic",
-            Self::Quorum => "quorum",
-        }
-    }
-}
 
 /// Who declares a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

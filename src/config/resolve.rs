@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU16;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use leveret_core::machine::{Batching, Plan, Target, Timeouts};
+use leveret_core::channel::{Step, Target, Timeouts};
+use leveret_core::consumer::{Batching, Settings};
 use leveret_core::port::{Endpoint, Request};
 #[cfg(feature = "tls")]
 use leveret_lapin::check_tls;
 
-use super::check::{self, CheckedQueue, HOUR};
+use super::check::{self, HOUR};
 use super::given::shown;
-use super::{Config, ConfigError, Declared, Partitioner, Queue, RecorderSpec};
+use super::{Config, ConfigError, Partitioner, Queue};
+use crate::broker::topology::{Declared, Layout};
 
 /// What a handler asks of its queue.
 pub(crate) struct Subscribed<'a> {
@@ -21,70 +24,52 @@ pub(crate) struct Subscribed<'a> {
     pub(crate) confirm_replies: bool,
 }
 
+/// A config that has been checked, with every default filled in.
+#[doc(hidden)]
 #[derive(Debug)]
-pub(crate) struct Resolved {
-    /// Empty if neither the config nor the environment names a broker.
-    pub(crate) endpoints: Vec<Endpoint>,
-    /// What the connections are called, less their roles.
-    pub(crate) name: String,
-    pub(crate) heartbeat: Duration,
-    pub(crate) timeouts: Timeouts,
-    pub(crate) publish_window: NonZeroU16,
-    pub(crate) max_reply_bytes: u64,
-    /// In the order of the handlers.
-    pub(crate) queues: Vec<QueueSpec>,
-    pub(crate) warnings: Vec<String>,
+pub struct ServiceSpec {
+    /// It is empty if neither the config nor the environment names a broker.
+    pub endpoints: Vec<Endpoint>,
+    /// What the connections are called, before their roles.
+    pub name: String,
+    pub heartbeat: Duration,
+    pub timeouts: Timeouts,
+    pub publish_window: NonZeroU16,
+    pub max_reply_bytes: u64,
+    /// The bytes that the flight recorder keeps of each queue, and the file that it writes.
+    pub recorder: Option<(usize, PathBuf)>,
+    /// They are in the order of the handlers.
+    pub queues: Vec<QueueSpec>,
+    pub warnings: Vec<String>,
 }
 
-#[derive(Debug)]
-pub(crate) struct QueueSpec {
-    pub(crate) name: String,
-    pub(crate) plan: Plan,
-    pub(crate) declarations: Vec<Request>,
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct QueueSpec {
+    pub name: String,
+    pub settings: Settings,
+    pub declarations: Vec<Request>,
+    /// The most that a message's retry delays can add up to.
+    pub total_retry_delay: Duration,
+    pub(crate) layout: Layout,
     pub(crate) dead_letter: Option<Declared>,
-    /// By `Bucket::index`, and empty when retries wait in place.
+    /// They are in the order of their delays. There are none when retries wait in place.
     pub(crate) buckets: Vec<Declared>,
     pub(crate) partition: Option<Partitioner>,
-    pub(crate) recorder: Option<RecorderSpec>,
-    pub(crate) total_retry_delay: Duration,
 }
 
-impl From<check::Connection> for Resolved {
-    fn from(connection: check::Connection) -> Self {
-        let check::Connection {
-            endpoints,
-            name,
-            heartbeat,
-            timeouts,
-            publish_window,
-            max_reply_bytes,
-            warnings,
-            ..
-        } = connection;
-        Self {
-            endpoints,
-            name,
-            heartbeat,
-            timeouts,
-            publish_window,
-            max_reply_bytes,
-            queues: Vec::new(),
-            warnings,
-        }
-    }
-}
-
-impl Resolved {
-    /// What only RabbitMQ needs, so that the simulator can take a config without its certificates.
-    pub(crate) fn check_brokers(&self) -> Result<(), ConfigError> {
+impl ServiceSpec {
+    /// Checks what only RabbitMQ needs, so that the simulator can take a config without its
+    /// certificates.
+    pub fn check_brokers(&self) -> Result<(), ConfigError> {
         if self.endpoints.is_empty() {
-            return Err(ConfigError::no_url());
+            let problem =
+                "no broker is named: set connection.url, or the environment variable AMQP_URL";
+            return Err(ConfigError::new(problem));
         }
-        self.endpoints.iter().try_for_each(|endpoint| {
-            let checked =
-                endpoint.tls.as_ref().map_or(Ok(()), |tls| check_tls(tls, &endpoint.host));
-            checked.map_err(|why| ConfigError::new(format!("connection.tls: {why}")))
-        })
+        let mut secured = self.endpoints.iter().filter_map(|it| Some((it.tls.as_ref()?, &it.host)));
+        let checked = secured.try_for_each(|(tls, host)| check_tls(tls, host));
+        checked.map_err(|why| ConfigError::new(format!("connection.tls: {why}")))
     }
 }
 
@@ -100,6 +85,19 @@ impl QueueSpec {
             Target::DeadLetter => self.dead_letter.as_ref(),
         }
     }
+
+    /// The request with which one of the queue's channels takes a step, if the step is a request.
+    pub(crate) fn request_for(&self, step: Step, prefetch_count: NonZeroU16) -> Option<Request> {
+        match step {
+            Step::Connect | Step::OpenChannel => None,
+            Step::Declare(index) => self.declarations.get(usize::from(index)).cloned(),
+            Step::Qos => Some(Request::Qos { prefetch_count: prefetch_count.get() }),
+            Step::Consume => Some(Request::Consume { queue: self.name.clone(), no_ack: false }),
+            Step::Confirms => Some(Request::Confirms),
+            Step::Restore(target) => self.target(target).map(|queue| queue.request.clone()),
+            Step::Cancel => Some(Request::Cancel),
+        }
+    }
 }
 
 impl Config {
@@ -108,30 +106,24 @@ impl Config {
         &self,
         subscribed: &[Subscribed<'_>],
         env_url: Option<&str>,
-    ) -> Result<Resolved, ConfigError> {
-        let complete = self.with_an_entry_for_each(subscribed)?;
-        let check::Checked { connection, mut queues } = complete.checked(env_url)?;
-        queues.sort_by_cached_key(|queue| {
-            subscribed.iter().position(|handler| handler.queue == queue.layout.name)
-        });
-
-        let recorder = connection.recorder.clone();
-        let mut resolved = Resolved::from(connection);
-        for (mut queue, handler) in queues.into_iter().zip(subscribed) {
-            queue.plan.batch = batching(handler, &queue.plan)?;
-            queue.plan.confirm_replies = handler.confirm_replies;
-            resolved.warnings.extend(check::warnings(&queue));
-            resolved.queues.push(spec(queue, recorder.clone()));
+    ) -> Result<ServiceSpec, ConfigError> {
+        let mut spec = self.with_an_entry_for_each(subscribed)?.checked(env_url)?;
+        spec.queues
+            .sort_by_cached_key(|queue| subscribed.iter().position(|it| it.queue == queue.name));
+        for (queue, handler) in spec.queues.iter_mut().zip(subscribed) {
+            queue.settings.batch = batching(handler, &queue.settings)?;
+            queue.settings.confirm_replies = handler.confirm_replies;
+            spec.warnings.extend(check::warnings(queue));
         }
-        Ok(resolved)
+        Ok(spec)
     }
 
-    /// The connection alone, for a publisher that may share a service's file.
-    pub(crate) fn resolve_alone(&self, env_url: Option<&str>) -> Result<Resolved, ConfigError> {
-        Ok(self.checked(env_url)?.connection.into())
+    /// The config without its queues, for a publisher that may share a service's file.
+    pub(crate) fn resolve_alone(&self, env_url: Option<&str>) -> Result<ServiceSpec, ConfigError> {
+        Ok(ServiceSpec { queues: Vec::new(), ..self.checked(env_url)? })
     }
 
-    fn checked(&self, env_url: Option<&str>) -> Result<check::Checked, ConfigError> {
+    fn checked(&self, env_url: Option<&str>) -> Result<ServiceSpec, ConfigError> {
         check::everything(&self.root, env_url).map_err(|error| error.or_from(self.file.as_ref()))
     }
 
@@ -154,10 +146,10 @@ impl Config {
     }
 }
 
-fn batching(handler: &Subscribed<'_>, plan: &Plan) -> Result<Batching, ConfigError> {
+fn batching(handler: &Subscribed<'_>, settings: &Settings) -> Result<Batching, ConfigError> {
     let Some((size, wait)) = handler.batch else { return Ok(Batching::SINGLE) };
     let refuse = |why| ConfigError::new(format!("queue {}: {why}", shown(handler.queue)));
-    let capacity = plan.buffer_capacity;
+    let capacity = settings.buffer_capacity;
     let fitting = u16::try_from(size).ok().and_then(NonZeroU16::new).filter(|&n| n <= capacity);
     let size = fitting.ok_or_else(|| {
         refuse(format!(
@@ -170,22 +162,4 @@ fn batching(handler: &Subscribed<'_>, plan: &Plan) -> Result<Batching, ConfigErr
         return Err(refuse(format!("batch wait = \"{wait}\": must be from 0s to 1h")));
     }
     Ok(Batching { size, wait })
-}
-
-fn spec(
-    CheckedQueue { layout, mut plan, partition, total_retry_delay }: CheckedQueue,
-    recorder: Option<RecorderSpec>,
-) -> QueueSpec {
-    let declarations = layout.declarations();
-    plan.declarations = u16::try_from(declarations.len()).expect("bindings are bounded");
-    QueueSpec {
-        plan,
-        declarations,
-        dead_letter: layout.dead_letter_queue(),
-        buckets: layout.buckets().collect(),
-        partition,
-        recorder,
-        total_retry_delay,
-        name: layout.name,
-    }
 }

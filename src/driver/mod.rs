@@ -1,158 +1,159 @@
-//! Carries the machines' decisions out, over any transport and runtime.
+//! Carries out the core's decisions, over any transport and runtime.
 //!
-//! Each queue has a [`Queue`], which is its machine and its messages behind one mutex; a pump,
-//! which moves events in and actions out; and up to one worker task for each permit. All pumps
-//! are part of the service's own future, as are its publisher's couriers, and only workers are
-//! spawned.
-//!
-//! No handler, transport call or wake runs under the mutex.
+//! Each queue has a [`QueueShared`], which is its state machine and its messages behind one mutex;
+//! a `ConsumerDriver`, which moves events in and actions out; and up to one worker task for each
+//! permit. All drivers, the publisher's too, are part of the service's own future and run in the
+//! loop of `event_loop.rs`. Only workers are spawned.
 
-mod brokers;
-mod courier;
-mod crew;
-mod diagnosis;
-mod envelope;
-mod explain;
-mod link;
-mod log;
+mod channel;
+mod connections;
+mod consumer;
+mod event_loop;
 mod outgoing;
-mod pump;
+mod publisher;
 mod queue;
-mod recorded;
 mod reply_check;
-mod request;
-mod side;
-mod sized;
-mod timer;
+mod service;
 mod worker;
+mod worker_pool;
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::{join, select};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use leveret_core::Time;
-use leveret_core::port::{BoxFuture, Runtime, Transport};
-pub(crate) use queue::Queue;
-pub(crate) use worker::{AnyWork, Job, Member, Work};
+use leveret_core::channel::Purpose;
+use leveret_core::consumer::Input;
+use leveret_core::port::{Runtime, Transport};
+use leveret_core::service::{Action, Supervisor};
+pub(crate) use queue::QueueShared;
+pub(crate) use service::ServiceShared;
+pub(crate) use worker::AnyWork;
 
-use self::brokers::Brokers;
-use self::courier::Couriers;
-use self::link::Link;
-use self::pump::Pump;
-use crate::config::Resolved;
-use crate::context::Scope;
-use crate::credentials::Provider;
-use crate::probe::Probe;
-use crate::publisher::ShutOnDrop;
-use crate::subscriber::Assembled;
-use crate::{Error, Handle, Publisher, Report};
+use self::connections::ConnectionPool;
+use self::consumer::ConsumerDriver;
+use self::publisher::PublisherDriver;
+use self::queue::QueueState;
+use crate::base::{Error, lock};
+use crate::broker::credentials::Provider;
+use crate::config::ServiceSpec;
+use crate::handler::Scope;
+use crate::observe::meters::QueueMeters;
+use crate::observe::observer::Observer;
+use crate::observe::recording::RecordedConsumer;
+use crate::observe::snapshot::Report;
+use crate::publisher::{Publisher, PublisherShared};
 
-pub(crate) struct Setup {
-    pub(crate) config: Resolved,
-    /// In the same order as the config's.
-    pub(crate) queues: Vec<Assembled>,
-    pub(crate) runtime: Arc<dyn Runtime>,
-    pub(crate) transport: Arc<dyn Transport>,
-    pub(crate) provider: Option<Provider>,
-    pub(crate) handle: Handle,
-    pub(crate) publisher: Publisher,
-    pub(crate) probe: Option<Arc<dyn Probe>>,
+/// What a service, or a publisher without one, runs on.
+pub(crate) struct Environment {
+    spec: Arc<ServiceSpec>,
+    runtime: Arc<dyn Runtime>,
+    pool: ConnectionPool,
+    service: Arc<ServiceShared>,
+    /// It decides all jitter. The machines share it, so that they reconnect together.
+    seed: u64,
 }
 
-/// How one queue ended.
-struct Ending {
-    report: Report,
-    error: Option<Error>,
-    deadline: Option<Time>,
-}
-
-pub(crate) async fn serve(setup: Setup) -> Result<Report, Error> {
-    let Setup {
-        config,
-        queues: subscribed,
-        runtime,
-        transport,
-        provider,
-        handle,
-        probe,
-        publisher,
-    } = setup;
-    let links = Link::pair(Brokers::new(transport, provider, &config));
-    let seed = runtime.random();
-    let post = publisher.post();
-    let couriers = Couriers::open(post, &config, &runtime, seed);
-    let names: Vec<_> = subscribed.iter().map(|queue| queue.queue.clone()).collect();
-
-    let mut pumps = Vec::new();
-    let mut queues = Vec::new();
-    for (index, (spec, mut subscribed)) in config.queues.into_iter().zip(subscribed).enumerate() {
-        let probe = probe.clone().map(|probe| (probe, index));
-        let scope = Scope::new(spec.name.clone(), Arc::clone(&runtime), publisher.clone());
-        let queue = Queue::new(spec, seed, scope, handle.stop_flag(), probe)?;
-        // This service may be about to declare them.
-        subscribed.reply_queues.retain(|name| !names.contains(name));
-        pumps.push(Pump::new(Arc::clone(&queue), subscribed, &links, &handle));
-        queues.push(queue);
-    }
-    handle.attach(queues);
-
-    // `FuturesUnordered` wakes itself once it has polled all that it holds, which would double the
-    // polls of a lone pump.
-    let mut pumps = match <[_; 1]>::try_from(pumps) {
-        Ok([pump]) => pump.into_stream().left_stream(),
-        Err(pumps) => FuturesUnordered::from_iter(pumps).right_stream(),
-    };
-    let consuming = async {
-        let (mut report, mut error, mut deadline) = (Report::default(), None, None);
-        while let Some(ending) = pumps.next().await {
-            report = report.merge(&ending.report);
-            error = error.or(ending.error);
-            deadline = deadline.into_iter().chain(ending.deadline).min();
+impl Environment {
+    /// Logs the config's warnings, and lets the publisher take messages.
+    pub(crate) fn new(
+        spec: ServiceSpec,
+        runtime: Arc<dyn Runtime>,
+        (transport, provider): (Arc<dyn Transport>, Option<Provider>),
+        service: Arc<ServiceShared>,
+        publisher: &PublisherShared,
+    ) -> Self {
+        spec.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let (spec, seed) = (Arc::new(spec), runtime.random());
+        publisher.start(&spec, &runtime, seed);
+        Self {
+            pool: ConnectionPool::new(Arc::clone(&spec), transport, provider),
+            spec,
+            runtime,
+            service,
+            seed,
         }
-        post.close(deadline);
-        (report, error, deadline)
-    };
-    let publishing = couriers.run(post, &links[1]).inspect(|_| post.shut());
-    let ((mut report, error, deadline), flushed) = join(consuming, publishing).await;
-    report.missed_deadline |= flushed.missed_deadline;
-    hang_up(&links, &*runtime, config.timeouts.step, deadline).await;
+    }
 
-    let Report { finished, left, interrupted, missed_deadline } = report;
-    tracing::info!(finished, left, interrupted, missed_deadline, "stopped");
-    error.map_or(Ok(report), Err)
-}
+    /// Runs the queues until the supervisor has stopped everything. `handlers` has each queue's
+    /// work and fixed reply queues, in the order of the spec's queues.
+    pub(crate) async fn serve(
+        &self,
+        handlers: Vec<(Arc<dyn AnyWork>, Vec<String>)>,
+        publisher: &Publisher,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Result<Report, Error> {
+        let Self { spec, runtime, pool, service, seed } = self;
+        let drivers = spec.queues.iter().zip(handlers).map(|(queue, handler)| {
+            observer.iter().for_each(|it| it.subscribed(&queue.name, &queue.settings));
+            let recorder_bytes = spec.recorder.as_ref().map(|&(bytes, _)| bytes);
+            let consumer = RecordedConsumer::new(queue.settings.clone(), *seed, recorder_bytes);
+            let queue = Arc::new(QueueShared {
+                id: service.update(Supervisor::add_queue),
+                spec: queue.clone(),
+                scope: Arc::new(Scope::new(
+                    queue.name.clone(),
+                    Arc::clone(runtime),
+                    publisher.clone(),
+                )),
+                observer: observer.clone(),
+                meters: QueueMeters::new(&queue.name),
+                stop: Arc::clone(&service.stop),
+                key_seed: *seed,
+                state: Mutex::new(QueueState::new(consumer)),
+            });
+            lock(&service.queues).push(Arc::clone(&queue));
+            event_loop::run(ConsumerDriver::new(queue, handler, service, pool), &**runtime)
+        });
+        // `FuturesUnordered` wakes itself once it has polled all that it holds, which would double
+        // the polls of a service with one queue.
+        let ended = match <[_; 1]>::try_from(drivers.collect::<Vec<_>>()) {
+            Ok([driver]) => driver.into_stream().left_stream(),
+            Err(drivers) => FuturesUnordered::from_iter(drivers).right_stream(),
+        };
+        let (ended, missed_deadline) =
+            join(ended.collect::<Vec<_>>(), self.supervise(publisher.shared())).await;
 
-/// The task of a publisher that has no service. It takes messages from now on.
-pub(crate) fn publish_alone(
-    post: ShutOnDrop,
-    config: &Resolved,
-    runtime: &Arc<dyn Runtime>,
-    transport: Arc<dyn Transport>,
-    provider: Option<Provider>,
-) -> BoxFuture<()> {
-    let links = Link::pair(Brokers::new(transport, provider, config));
-    let couriers = Couriers::open(&post.0, config, runtime, runtime.random());
-    let (runtime, step_timeout) = (Arc::clone(runtime), config.timeouts.step);
-    Box::pin(async move {
-        let flushed = couriers.run(&post.0, &links[1]).await;
-        hang_up(&links, &*runtime, step_timeout, flushed.deadline).await;
-        // Whoever awaits the close finds the sockets shut.
-        drop(links);
-        drop(post);
-    })
-}
+        let all = Report { missed_deadline, ..Report::default() };
+        let report = ended.iter().fold(all, |all, (report, _)| all.merge(report));
+        let Report { finished, left, interrupted, missed_deadline } = report;
+        tracing::info!(finished, left, interrupted, missed_deadline, "stopped");
+        ended.into_iter().find_map(|(_, error)| error).map_or(Ok(report), Err)
+    }
 
-/// Gives the connections' close handshakes one step's time, within the deadline.
-async fn hang_up(links: &[Link; 2], runtime: &dyn Runtime, step: Duration, deadline: Option<Time>) {
-    let step_deadline = runtime.now() + step;
-    let deadline = deadline.map_or(step_deadline, |deadline| deadline.min(step_deadline));
-    select(pin!(join(links[0].close(), links[1].close())), runtime.sleep_until(deadline)).await;
-}
-
-/// Only the driver's own code runs under its locks, so poison tells nothing that the panic has not.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Runs the publisher and carries out the supervisor's actions, until the connections are
+    /// closed. Returns whether the publisher missed the deadline of its close.
+    pub(crate) async fn supervise(&self, publisher: &PublisherShared) -> bool {
+        let Self { spec, runtime, pool, service, seed } = self;
+        let drive = |purpose| {
+            let driver = PublisherDriver::new(purpose, publisher, pool, spec, *seed);
+            event_loop::run(driver, &**runtime)
+        };
+        let publishing = async {
+            let (publishes, calls) =
+                join(drive(Purpose::Publishing), drive(Purpose::Calling)).await;
+            service.update(|supervisor| supervisor.on_publisher_closed(publishes.0));
+            publishes.1 || calls.1
+        };
+        let supervising = async {
+            loop {
+                match service.until(|it| it.poll_action(runtime.now(), spec.timeouts.step)).await {
+                    Action::StopQueue(id) => {
+                        let queue = Arc::clone(&lock(&service.queues)[id.0]);
+                        queue.send(Input::Shutdown);
+                    }
+                    Action::ClosePublisher(deadline) => publisher.close(deadline),
+                    Action::CloseConnections(deadline) => {
+                        select(pin!(pool.close()), runtime.sleep_until(deadline)).await;
+                        return false;
+                    }
+                }
+            }
+        };
+        // Here each is polled only when it has been woken, and not for every delivery.
+        let both =
+            FuturesUnordered::from_iter([publishing.left_future(), supervising.right_future()]);
+        both.fold(false, async |missed, ended| missed | ended).await
+    }
 }

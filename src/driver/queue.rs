@@ -1,199 +1,166 @@
-//! What a queue's pump and workers share.
+//! What a queue's driver, its workers and the service's handle share.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
-use std::time::Duration;
 
 use leveret_core::Time;
-use leveret_core::machine::{Control, Input, Key, SlotId};
+use leveret_core::consumer::{Control, Input, Key, SlotId};
 use leveret_core::message::Message;
+use leveret_core::service::QueueId;
 
-use super::crew::{Crew, WorkerId};
-use super::envelope::Envelope;
-use super::explain::{self, Reading, Words};
-use super::recorded::Recorded;
-use super::sized::machine_for;
+use super::worker_pool::{WorkerId, WorkerPool};
+use crate::base::{lock, text};
 use crate::config::QueueSpec;
-use crate::context::Scope;
-use crate::outcome::Detail;
-use crate::probe::Probe;
-use crate::recording::Track;
-use crate::snapshot::QueueSnapshot;
-use crate::telemetry::Meters;
-use crate::{Error, text};
+use crate::handler::{DeliveryBox, Detail, Scope};
+use crate::observe::explain::{self, LastErrors};
+use crate::observe::log;
+use crate::observe::meters::QueueMeters;
+use crate::observe::observer::Observer;
+use crate::observe::recording::{RecordedConsumer, Track};
+use crate::observe::snapshot::QueueSnapshot;
 
-pub(crate) struct Queue {
-    pub(super) spec: QueueSpec,
+pub(crate) struct QueueShared {
+    pub(super) id: QueueId,
+    pub(crate) spec: QueueSpec,
     pub(super) scope: Arc<Scope>,
-    /// With the number by which it knows this queue.
-    pub(super) probe: Option<(Arc<dyn Probe>, usize)>,
-    /// The whole service's.
+    pub(super) observer: Option<Arc<dyn Observer>>,
+    pub(super) meters: QueueMeters,
+    /// The whole service's. Workers see it before each job, so a stop reaches all queues at once.
     pub(super) stop: Arc<AtomicBool>,
-    pub(super) ready: AtomicBool,
-    pub(super) meters: Meters,
-    desk: Mutex<Desk>,
+    pub(super) key_seed: u64,
+    pub(super) state: Mutex<QueueState>,
 }
 
-pub(super) struct Desk {
-    pub(super) machine: Recorded,
-    /// By slot.
-    pub(super) parcels: Vec<Parcel>,
-    /// Empty, and on their way from the workers to the pump.
-    pub(super) spares: Vec<Envelope>,
-    pub(super) crew: Crew,
-    pub(super) words: Words,
-    /// Present while the pump sleeps.
-    pub(super) pump: Option<Waker>,
-    told_to_stop: bool,
+/// No handler, transport call or wake runs while this is locked.
+pub(super) struct QueueState {
+    pub(super) consumer: RecordedConsumer,
+    pub(super) slots: Slots,
+    pub(super) workers: WorkerPool,
+    pub(super) errors: LastErrors,
+    /// Wakes the queue's driver. It is taken by whoever wakes it.
+    pub(super) driver: Option<Waker>,
+    was_told_to_stop: bool,
 }
 
-/// What the machine does not hold of a delivery.
+/// What the consumer does not hold of each delivery, by its slot.
 #[derive(Default)]
-pub(super) struct Parcel {
-    /// Absent while a worker has it.
-    pub(super) envelope: Option<Envelope>,
+pub(super) struct Slots {
+    data: Vec<SlotData>,
+    /// Empty boxes, on their way back to the driver.
+    pub(super) spares: Vec<DeliveryBox>,
+}
+
+#[derive(Default)]
+pub(super) struct SlotData {
+    /// It is absent while a worker has it, or the driver makes a message from it.
+    pub(super) delivery: Option<DeliveryBox>,
     pub(super) detail: Detail,
     pub(super) worker: WorkerId,
-    /// Until its first handler starts.
+    /// It is present until the delivery's first handler starts.
     pub(super) arrived: Option<Time>,
 }
 
-impl Desk {
-    pub(super) fn parcel(&mut self, slot: SlotId) -> &mut Parcel {
-        &mut self.parcels[slot.index()]
+impl Slots {
+    /// The array grows to the highest slot that was ever used.
+    #[inline]
+    pub(super) fn get(&mut self, slot: SlotId) -> &mut SlotData {
+        if slot.index() >= self.data.len() {
+            self.data.resize_with(slot.index() + 1, SlotData::default);
+        }
+        &mut self.data[slot.index()]
     }
 
     pub(super) fn release(&mut self, slot: SlotId) {
-        let parcel = &mut self.parcels[slot.index()];
-        parcel.detail = Detail::None;
-        self.spares.extend(parcel.envelope.take().map(Envelope::emptied));
+        let SlotData { delivery, detail, .. } = self.get(slot);
+        *detail = Detail::None;
+        if let Some(mut spare) = delivery.take() {
+            spare.empty();
+            self.spares.push(spare);
+        }
+    }
+
+    pub(super) fn release_all(&mut self) {
+        self.data.iter_mut().for_each(|data| (data.delivery, data.detail) = Default::default());
     }
 }
 
-impl Queue {
-    pub(super) fn new(
-        spec: QueueSpec,
-        seed: u64,
-        scope: Scope,
-        stop: Arc<AtomicBool>,
-        probe: Option<(Arc<dyn Probe>, usize)>,
-    ) -> Result<Arc<Self>, Error> {
-        let machine = machine_for(&spec.plan, seed)
-            .ok_or_else(|| Error::subscriber(&spec.name, "its prefetch_count is too large"))?;
-        if let Some((probe, _)) = &probe {
-            probe.subscribed(&spec.name, &spec.plan);
-        }
-        let machine = Recorded::new(machine, spec.recorder.as_ref().map(|recorder| recorder.bytes));
-        let parcels = (0..spec.plan.prefetch_count.get()).map(|_| Parcel::default()).collect();
-        let (crew, words) = Default::default();
-        Ok(Arc::new(Self {
-            scope: Arc::new(scope),
-            meters: Meters::new(&spec.name),
-            spec,
-            probe,
-            stop,
-            ready: AtomicBool::new(false),
-            desk: Mutex::new(Desk {
-                machine,
-                parcels,
-                spares: Vec::new(),
-                crew,
-                words,
-                pump: None,
-                told_to_stop: false,
-            }),
-        }))
+impl QueueState {
+    pub(super) fn new(consumer: RecordedConsumer) -> Self {
+        let (slots, workers, errors, driver, was_told_to_stop) = Default::default();
+        Self { consumer, slots, workers, errors, driver, was_told_to_stop }
     }
+}
 
-    /// Locks the desk. The clock is read inside, so that the machine's time never goes back.
+impl QueueShared {
+    /// The clock is read under the lock, so that the consumer's time never goes back.
     #[inline]
-    pub(super) fn sit(&self) -> (MutexGuard<'_, Desk>, Time) {
-        let mut desk = super::lock(&self.desk);
+    pub(super) fn lock(&self) -> (MutexGuard<'_, QueueState>, Time) {
+        let mut state = lock(&self.state);
         let now = self.scope.runtime.now();
-        if self.stop.load(Ordering::SeqCst) && !std::mem::replace(&mut desk.told_to_stop, true) {
-            desk.machine.handle(now, Input::Shutdown);
+        if self.stop.load(Ordering::SeqCst) && !std::mem::replace(&mut state.was_told_to_stop, true)
+        {
+            state.consumer.handle(now, Input::Shutdown);
         }
-        (desk, now)
+        (state, now)
     }
 
-    /// The message's key. Messages on which the user's key function panics share one.
-    #[inline]
-    pub(super) fn key(&self, message: &Message) -> Option<Key> {
-        let partition = self.spec.partition.as_ref()?;
-        let key =
-            catch_unwind(AssertUnwindSafe(|| partition.key(message))).unwrap_or_else(|panic| {
-                let error = text::of_panic(&*panic);
-                tracing::error!(queue = self.spec.name, error, "the key function panicked");
-                Some(0)
-            });
-        key.map(Key)
+    /// Gives the consumer an input from outside its driver, and wakes that.
+    pub(super) fn send(&self, input: Input) {
+        let (mut state, now) = self.lock();
+        if input != Input::Shutdown || !std::mem::replace(&mut state.was_told_to_stop, true) {
+            state.consumer.handle(now, input);
+        }
+        let driver = state.driver.take();
+        drop(state);
+        driver.into_iter().for_each(Waker::wake);
     }
 
     pub(crate) fn control(&self, control: Control) {
-        super::log::control(&self.spec, control);
-        if let Some((probe, index)) = &self.probe {
-            probe.controlled(*index, control);
-        }
-        let (mut desk, now) = self.sit();
-        if let Control::Prefetch(count) = control {
-            desk.machine.make_room(count);
-            let room = desk.parcels.len().max(count.get().into());
-            desk.parcels.resize_with(room, Parcel::default);
-        }
-        desk.machine.handle(now, Input::Control(control));
-        drop(desk);
-        self.wake_pump();
+        log::control(&self.spec, control);
+        self.observer.iter().for_each(|observer| observer.controlled(self.id.0, control));
+        self.send(Input::Control(control));
     }
 
-    pub(crate) fn name(&self) -> &str {
-        &self.spec.name
+    /// The hash of the message's key. Messages on which the user's key function panics share one.
+    #[inline]
+    pub(super) fn key(&self, message: &Message, seed: u64) -> Option<Key> {
+        let partition = self.spec.partition.as_ref()?;
+        let key = catch_unwind(AssertUnwindSafe(|| partition.key(message, seed))).unwrap_or_else(
+            |panic| {
+                let error = text::of_panic(&*panic);
+                tracing::error!(queue = self.spec.name, error, "the key function panicked");
+                Some(0)
+            },
+        );
+        key.map(Key)
     }
 
-    pub(crate) fn rate_burst(&self) -> u16 {
-        self.spec.plan.rate_limit.map_or(1, |rate| rate.burst.get())
+    /// Without the feature `metrics`, this does nothing.
+    #[inline]
+    pub(crate) fn update_meters(&self) {
+        self.meters.update(|| {
+            let (consumer, now) = (&lock(&self.state).consumer, self.scope.runtime.now());
+            (consumer.status(), now.since(consumer.oldest_arrival().unwrap_or(now)))
+        });
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        lock(&self.state).consumer.status().terminal.is_some()
     }
 
     pub(crate) fn track(&self) -> Option<Track> {
-        super::lock(&self.desk).machine.track(&self.spec.name)
-    }
-
-    /// Where the recording goes, if this queue has met a terminal error. A simulated service
-    /// writes no file.
-    pub(crate) fn black_box(&self) -> Option<&Path> {
-        let recorder = self.spec.recorder.as_ref().filter(|_| self.probe.is_none())?;
-        super::lock(&self.desk).machine.status().terminal.map(|_| &*recorder.file)
-    }
-
-    pub(crate) fn wake_pump(&self) {
-        let pump = super::lock(&self.desk).pump.take();
-        pump.into_iter().for_each(Waker::wake);
-    }
-
-    pub(crate) fn is_ready(&self) -> bool {
-        self.ready.load(Ordering::Acquire)
+        let chunks = lock(&self.state).consumer.chunks()?;
+        Some(chunks.into_track(&self.spec.name))
     }
 
     pub(crate) fn snapshot(&self) -> QueueSnapshot {
-        let desk = super::lock(&self.desk);
-        let (machine, now) = (&desk.machine, self.scope.runtime.now());
-        let reading = Reading {
-            status: machine.status(),
-            limit: machine.diagnose(now),
-            oldest_unacked: machine
-                .oldest_arrival()
-                .map(|arrived| whole_millis(now.since(arrived))),
-            words: desk.words.clone(),
-            gone: desk.crew.is_dismissed(),
-        };
-        drop(desk);
+        let state = lock(&self.state);
+        let now = self.scope.runtime.now();
+        let reading =
+            explain::Reading::of(&state.consumer, now, &state.errors, state.workers.is_closed());
+        drop(state);
         explain::snapshot(&self.spec, &reading)
     }
-}
-
-/// So that a snapshot equals what it is read back as.
-fn whole_millis(age: Duration) -> Duration {
-    Duration::new(age.as_secs(), age.subsec_millis() * 1_000_000)
 }

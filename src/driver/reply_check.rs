@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leveret_core::FaultKind;
 use leveret_core::port::{Connection, Event, Request};
 
-/// Each check has a channel of its own, since the broker says no by closing it.
+/// Each check has a channel of its own, because the broker reports a missing queue by closing it.
 pub(super) async fn warn_of_missing(
     connection: Arc<dyn Connection>,
     queue: String,

@@ -8,42 +8,23 @@ use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use futures_lite::future::yield_now;
 use leveret_core::Time;
-use leveret_core::machine::{Cause, Custody, Input, Terminal, Verdict};
+use leveret_core::consumer::{Cause, Input, SlotUpdate, Terminal, Verdict};
 use leveret_core::port::BoxFuture;
 
-use super::crew::{Call, Seat, WorkerId};
-use super::envelope::Envelope;
-use super::log;
-use super::queue::{Desk, Queue};
-use crate::probe::{Started, Watch};
-use crate::telemetry::{JobSpan, Meters};
-use crate::{Outcome, text};
+use super::queue::{QueueShared, QueueState};
+use super::worker_pool::{Signal, WorkerId, WorkerSignal};
+use crate::base::text;
+use crate::broker::Outgoing;
+use crate::handler::{DeliveryBox, Job, JobSpan, Member, Outcome, Work};
+use crate::observe::observer::{JobObserver, Started};
 
-/// A worker lets other tasks run after this many jobs in a row, or this long.
-const JOBS_IN_A_ROW: u32 = 64;
-const TIME_IN_A_ROW: Duration = Duration::from_micros(500);
+/// A worker whose handlers never wait lets other tasks run after this many jobs, or this long.
+const JOBS_IN_A_SLICE: u32 = 64;
+const TIME_SLICE: Duration = Duration::from_micros(500);
 
-/// The deliveries that share one permit.
-#[derive(Default)]
-pub(crate) struct Job {
-    pub(crate) members: Vec<Member>,
-    /// For replies. It outlasts the job.
-    pub(crate) buffer: BytesMut,
-}
-
-pub(crate) struct Member {
-    pub(crate) cx: Envelope,
-    pub(crate) outcome: Option<Outcome>,
-}
-
-/// Gives each member of a job its outcome.
-pub(crate) trait Work: Send + Sync + 'static {
-    fn run(&self, job: &mut Job) -> impl Future<Output = ()> + Send;
-}
-
-/// [`Work`] without its type. The whole worker loop is behind the box, so a job needs none.
+/// [`Work`] without its type. The whole worker loop is behind the one box, so a job needs none.
 pub(crate) trait AnyWork: Send + Sync {
     fn start(self: Arc<Self>, worker: Worker) -> BoxFuture<()>;
 
@@ -57,13 +38,13 @@ impl<W: Work> AnyWork for W {
                 match worker.report_and_claim() {
                     Next::Run => {
                         worker.run(&*self).await;
-                        if worker.queue.probe.as_ref().is_some_and(|(probe, _)| probe.preempts()) {
+                        if worker.queue.scope.runtime.preempts() {
                             yield_now().await;
                         }
                     }
-                    Next::StepOut => yield_now().await,
-                    Next::Rest => drop(poll_fn(|cx| worker.seat.poll_call(cx.waker())).await),
-                    Next::Leave => break,
+                    Next::Yield => yield_now().await,
+                    Next::Wait => drop(poll_fn(|cx| worker.signal.poll(cx.waker())).await),
+                    Next::End => break,
                 }
             }
         })
@@ -74,117 +55,110 @@ impl<W: Work> AnyWork for W {
     }
 }
 
+#[derive(PartialEq)]
 enum Next {
     Run,
-    StepOut,
-    Rest,
-    Leave,
+    Yield,
+    Wait,
+    End,
 }
 
 pub(crate) struct Worker {
-    queue: Arc<Queue>,
+    queue: Arc<QueueShared>,
     id: WorkerId,
-    seat: Arc<Seat>,
+    signal: Arc<WorkerSignal>,
     job: Job,
-    /// The last job's envelopes, to be emptied once the lock is released.
-    spent: Vec<Envelope>,
-    /// Emptied, and to be handed back with the next report.
-    spares: Vec<Envelope>,
-    streak: (u32, Time),
+    /// The last job's boxes. They are emptied once the lock is released, and handed back with the
+    /// next report.
+    spent: Vec<DeliveryBox>,
+    /// How many jobs it has claimed, and since when, without letting other tasks run.
+    slice: Option<(u32, Time)>,
+    /// For the metrics: when its job started, and when the members that are new to a handler arrived.
     started: Time,
-    /// Of the job's members that no handler has had before.
     arrivals: Vec<Time>,
 }
 
 impl Worker {
-    pub(super) fn new(queue: Arc<Queue>, id: WorkerId, seat: Arc<Seat>) -> Self {
-        Self {
-            queue,
-            id,
-            seat,
-            job: Job::default(),
-            spent: Vec::new(),
-            spares: Vec::new(),
-            streak: (0, Time::ZERO),
-            started: Time::ZERO,
-            arrivals: Vec::new(),
-        }
+    pub(super) fn new(queue: Arc<QueueShared>, id: WorkerId, signal: Arc<WorkerSignal>) -> Self {
+        let (job, spent, slice, started, arrivals) = Default::default();
+        Self { queue, id, signal, job, spent, slice, started, arrivals }
     }
 
-    /// One critical section, in which the finished job's result is looked at before its permit
-    /// starts another. Nothing yields between a claim and its handler's first poll.
+    /// Reports the finished job and claims the next in one hold of the lock, so that its outcome
+    /// counts before its permit starts another. Nothing yields between a claim and its handler's
+    /// first poll.
     fn report_and_claim(&mut self) -> Next {
-        let has_run = !self.job.members.is_empty();
-        let queue = &*self.queue;
-        let (mut desk, now) = queue.sit();
+        let Self { queue, job, spent, .. } = self;
+        let has_run = !job.members.is_empty();
+        let (mut state, now) = queue.lock();
         if !has_run {
-            desk.crew.arrive();
-            self.streak = (0, now);
+            state.workers.on_woken();
         }
-        report(queue, &mut desk, now, &mut self.job.members, &mut self.spent);
-        while let Some(spare) = self.spares.pop() {
-            desk.spares.push(spare);
-        }
-        self.seat.set(None);
+        state.slots.spares.append(spent);
+        report(queue, &mut state, now, job, spent);
+        self.signal.set(None);
 
-        // Waking the pump costs a switch of threads. Gauges and a probe want to see every start.
-        let is_watched = Meters::ON || queue.probe.is_some();
-        let claims_quietly = !has_run && !is_watched && desk.machine.claims_are_quiet();
-        self.streak.0 += 1;
-        let next = if desk.crew.is_dismissed() {
-            Next::Leave
-        } else if desk.machine.claimable(now) == 0 {
-            desk.crew.rest(self.id);
-            Next::Rest
-        } else if self.streak.0 > JOBS_IN_A_ROW || now.since(self.streak.1) > TIME_IN_A_ROW {
-            desk.crew.step_out();
-            Next::StepOut
+        let is_quiet = state.consumer.claims_are_quiet();
+        let (jobs, since) = self.slice.take().unwrap_or((0, now));
+        let next = if state.workers.is_closed() {
+            Next::End
+        } else if state.consumer.claimable(now) == 0 {
+            state.workers.on_idle(self.id);
+            Next::Wait
+        } else if jobs >= JOBS_IN_A_SLICE || now.since(since) > TIME_SLICE {
+            state.workers.on_yield();
+            Next::Yield
         } else {
-            claim(&mut desk, now, self.id, &mut self.job.members, &mut self.arrivals);
+            self.slice = Some((jobs + 1, since));
+            let QueueState { consumer, slots, .. } = &mut *state;
+            consumer.claim(now, |ticket| {
+                let data = slots.get(ticket.slot);
+                let mut cx = data.delivery.take().expect("the consumer had this delivery kept");
+                (data.worker, cx.ticket) = (self.id, ticket);
+                job.members.push(Member { cx, outcome: None });
+                self.arrivals.extend(data.arrived.take_if(|_| cfg!(feature = "metrics")));
+            });
             Next::Run
         };
-        let quiet = claims_quietly || !has_run && matches!(next, Next::Rest);
-        let pump = if quiet { None } else { desk.pump.take() };
-        drop(desk);
+        // Waking the driver costs a switch of threads, so it is skipped where nothing has changed.
+        let has_news = has_run || next == Next::Run && !is_quiet;
+        let driver = state.driver.take_if(|_| has_news);
+        drop(state);
 
-        pump.into_iter().for_each(Waker::wake);
-        if Meters::ON {
-            self.measure(now, has_run);
+        driver.into_iter().for_each(Waker::wake);
+        let ran_for = now.since(std::mem::replace(&mut self.started, now));
+        queue
+            .meters
+            .record(has_run.then_some(ran_for), self.arrivals.drain(..).map(|at| now.since(at)));
+        if !has_news {
+            queue.update_meters();
         }
-        while let Some(spent) = self.spent.pop() {
-            self.spares.push(spent.emptied());
-        }
+        spent.iter_mut().for_each(DeliveryBox::empty);
         next
     }
 
-    fn measure(&mut self, now: Time, has_run: bool) {
-        let started = std::mem::replace(&mut self.started, now);
-        if has_run {
-            self.queue.meters.finished(now.since(started));
-        }
-        for arrived in self.arrivals.drain(..) {
-            self.queue.meters.started(now.since(arrived));
-        }
-    }
-
-    /// Runs the job until it ends, panics or is called off. Its future is dropped before this returns.
+    /// Runs the job until it ends, panics or is signalled. Its future is dropped before this returns.
     async fn run(&mut self, work: &impl Work) {
-        let Self { queue, seat, job, .. } = self;
+        let Self { queue, signal, job, slice, .. } = self;
         let span = JobSpan::new(job);
         let cut_short = {
             let mut running = pin!(Some(async {
-                let watched = Watched { watch: watch(queue, job), job };
-                work.run(watched.job).await;
+                let observed = ObservedJob::new(queue, job);
+                work.run(observed.job).await;
             }));
             let cut_short = poll_fn(|cx| {
                 let _entered = span.enter();
                 let Some(future) = running.as_mut().as_pin_mut() else { return Poll::Ready(None) };
-                if let Some(call) = seat.call() {
-                    return Poll::Ready(Some(called_off(call)));
+                if let Some(signal) = signal.get() {
+                    return Poll::Ready(Some(outcome_of(signal)));
                 }
                 match catch_unwind(AssertUnwindSafe(|| future.poll(cx))) {
                     Ok(Poll::Ready(())) => Poll::Ready(None),
-                    Ok(Poll::Pending) => seat.poll_call(cx.waker()).map(called_off).map(Some),
+                    Ok(Poll::Pending) => {
+                        // Other tasks run while the handler waits, so the time slice starts anew.
+                        *slice = None;
+                        signal.poll(cx.waker()).map(outcome_of).map(Some)
+                    }
                     Err(panic) => {
                         Poll::Ready(Some(Outcome::failed(Cause::Panic, &text::of_panic(&*panic))))
                     }
@@ -196,125 +170,92 @@ impl Worker {
             let _ = catch_unwind(AssertUnwindSafe(|| running.set(None)));
             cut_short
         };
-        let _entered = span.enter();
-        for member in &mut job.members {
-            if member.outcome.is_none() {
-                member.outcome.clone_from(&cut_short);
-            }
-            member.outcome.iter().for_each(|outcome| log::outcome(&member.cx, outcome));
+        for member in job.members.iter_mut().filter(|member| member.outcome.is_none()) {
+            member.outcome.clone_from(&cut_short);
         }
         span.finish(job);
     }
 }
 
-/// A worker that is dropped before it was dismissed has been lost by its executor.
+/// A worker that is dropped before its pool was closed has been lost by its executor.
 impl Drop for Worker {
     fn drop(&mut self) {
-        let (mut desk, now) = self.queue.sit();
-        if !desk.crew.is_dismissed() {
-            desk.machine.handle(now, Input::WorkerLost);
+        let (mut state, now) = self.queue.lock();
+        if !state.workers.is_closed() {
+            state.consumer.handle(now, Input::WorkerLost);
         }
-        report(&self.queue, &mut desk, now, &mut self.job.members, &mut self.spent);
-        let pump = desk.pump.take();
-        drop(desk);
-        pump.into_iter().for_each(Waker::wake);
+        report(&self.queue, &mut state, now, &mut self.job, &mut self.spent);
+        let driver = state.driver.take();
+        drop(state);
+        driver.into_iter().for_each(Waker::wake);
     }
 }
 
+/// Hands each member's ticket back, and keeps its delivery in its slot if the consumer needs it.
 #[inline]
 fn report(
-    queue: &Queue,
-    desk: &mut Desk,
+    queue: &QueueShared,
+    state: &mut QueueState,
     now: Time,
-    members: &mut Vec<Member>,
-    spent: &mut Vec<Envelope>,
+    job: &mut Job,
+    spent: &mut Vec<DeliveryBox>,
 ) {
-    for Member { cx, outcome } in members.drain(..) {
+    for Member { cx, outcome } in job.members.drain(..) {
         let Outcome { verdict, detail } =
             outcome.unwrap_or_else(|| Outcome::plain(Verdict::Interrupted));
-        let custody = desk.machine.handle(now, Input::Finished { ticket: cx.ticket, verdict });
-        if verdict == Verdict::Fatal && desk.machine.status().terminal == Some(Terminal::Fatal) {
-            desk.words.fatal.get_or_insert_with(|| detail.error().unwrap_or_default().to_owned());
+        let output_bytes =
+            detail.output().iter().map(Outgoing::body_bytes).fold(0, u32::saturating_add);
+        let update = state
+            .consumer
+            .handle(now, Input::Finished { ticket: cx.ticket, verdict, output_bytes });
+        if verdict == Verdict::Fatal && state.consumer.status().terminal == Some(Terminal::Fatal) {
+            state.errors.fatal.get_or_insert_with(|| detail.error().unwrap_or_default().to_owned());
             queue.stop.store(true, Ordering::SeqCst);
         }
-        if let Custody::Keep(slot) = custody {
-            let parcel = desk.parcel(slot);
-            (parcel.envelope, parcel.detail) = (Some(cx), detail);
+        if let SlotUpdate::Keep(slot) = update {
+            let data = state.slots.get(slot);
+            (data.delivery, data.detail) = (Some(cx), detail);
         } else {
             spent.push(cx);
         }
     }
 }
 
-fn claim(
-    desk: &mut Desk,
-    now: Time,
-    worker: WorkerId,
-    members: &mut Vec<Member>,
-    arrivals: &mut Vec<Time>,
-) {
-    let Desk { machine, parcels, .. } = desk;
-    machine.claim(now, &mut |ticket| {
-        let parcel = &mut parcels[ticket.slot.index()];
-        parcel.worker = worker;
-        let mut cx = parcel.envelope.take().expect("the machine had this delivery kept");
-        cx.ticket = ticket;
-        members.push(Member { cx, outcome: None });
-        if Meters::ON {
-            arrivals.extend(parcel.arrived.take());
-        }
-    });
-}
-
-fn called_off(call: Call) -> Outcome {
-    match call {
-        Call::TimeOut => Outcome::failed(Cause::Timeout, &"the handler ran past handler_timeout"),
-        Call::Drop | Call::Come => Outcome::plain(Verdict::Interrupted),
+fn outcome_of(signal: Signal) -> Outcome {
+    match signal {
+        Signal::TimeOut => Outcome::failed(Cause::Timeout, &"the handler ran past handler_timeout"),
+        Signal::Drop | Signal::Claim => Outcome::plain(Verdict::Interrupted),
     }
 }
 
-#[inline]
-fn watch(queue: &Queue, job: &Job) -> Option<Box<dyn Watch>> {
-    let (probe, index) = queue.probe.as_ref()?;
-    let started: Vec<_> = (job.members.iter())
-        .map(|Member { cx, .. }| Started {
-            delivery: &cx.delivery,
-            generation: cx.ticket.generation,
-            slot: cx.ticket.slot,
-            attempt: cx.ticket.attempt,
-            key: queue.key(&cx.delivery.message),
-        })
-        .collect();
-    Some(probe.job_started(*index, &started))
-}
-
-/// Shows the probe a job's outcomes however it ends. A batch that is cut short already has those
-/// of its undecodable members.
-struct Watched<'a> {
-    watch: Option<Box<dyn Watch>>,
+/// Shows the observer a job's start, and its outcomes however it ends. A batch that is cut short
+/// already has those of its undecodable members.
+struct ObservedJob<'a> {
+    observer: Option<Box<dyn JobObserver>>,
     job: &'a mut Job,
 }
 
-impl Drop for Watched<'_> {
+impl<'a> ObservedJob<'a> {
     #[inline]
-    fn drop(&mut self) {
-        let Some(watch) = &mut self.watch else { return };
-        for (index, member) in self.job.members.iter().enumerate() {
-            if let Some(outcome) = &member.outcome {
-                watch.returned(index, outcome.verdict, outcome.detail.error());
-            }
-        }
+    fn new(queue: &QueueShared, job: &'a mut Job) -> Self {
+        let observer = queue.observer.as_ref().map(|observer| {
+            let members = job.members.iter().map(|Member { cx, .. }| Started {
+                delivery: &cx.delivery,
+                ticket: cx.ticket,
+                key: queue.key(&cx.delivery.message, 0),
+            });
+            observer.job_started(queue.id.0, &members.collect::<Vec<_>>())
+        });
+        Self { observer, job }
     }
 }
 
-async fn yield_now() {
-    let mut yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
+impl Drop for ObservedJob<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(observer) = &mut self.observer else { return };
+        for (index, member) in self.job.members.iter().enumerate() {
+            member.outcome.iter().for_each(|it| observer.returned(index, it.verdict, it.error()));
         }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
+    }
 }

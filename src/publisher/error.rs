@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use leveret_core::message::Message;
-use leveret_core::outbox::Fate;
+use leveret_core::publish::publisher::PublishResult;
 
-use crate::text::clipped;
+use crate::base::text::clipped;
+use crate::broker::Outgoing;
 
-pub(super) const UNSENDABLE: &str = "a name is over 255 bytes or holds a NUL, AMQP cannot carry \
+pub(crate) const UNSENDABLE: &str = "a name is over 255 bytes or holds a NUL, AMQP cannot carry \
     a header's value, or the headers do not fit in a frame";
 
 /// Why a message was not confirmed, or a call not answered.
@@ -21,7 +21,7 @@ pub struct PublishError {
     text: String,
 }
 
-/// The sort of a [`PublishError`].
+/// The kind of a [`PublishError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PublishErrorKind {
@@ -45,7 +45,7 @@ pub enum PublishErrorKind {
 }
 
 impl PublishError {
-    /// Its sort.
+    /// Its kind.
     pub fn kind(&self) -> PublishErrorKind {
         self.kind
     }
@@ -59,56 +59,43 @@ impl PublishError {
         Self { kind, may_have_arrived: kind != PublishErrorKind::Unsendable, text: clipped(&text) }
     }
 
-    /// The error of a message that ended so, if that is one. `trouble` is what last went wrong.
+    /// The error of a message that has failed. `cause` is what last went wrong with its channel.
     pub(super) fn of(
-        fate: Fate,
+        result: PublishResult,
         was_sent: bool,
-        message: &Message,
-        trouble: Option<&str>,
-    ) -> Option<Self> {
+        message: &Outgoing,
+        cause: Option<&str>,
+    ) -> Self {
         use PublishErrorKind as Kind;
-        let (kind, what) = match fate {
-            Fate::Taken | Fate::Replied => return None,
-            Fate::Returned => (Kind::Unroutable, "reached no queue"),
-            Fate::Nacked => (Kind::Nacked, "was nacked by the broker, as when a queue is full"),
-            Fate::Unsendable => (Kind::Unsendable, "cannot be sent"),
-            Fate::Refused => (Kind::Refused, "was refused by the broker"),
-            Fate::Lost => (Kind::ChannelLost, "lost its channel before the reply came"),
-            Fate::TimedOut => (Kind::TimedOut, "ran out of time"),
-            Fate::Closed => (Kind::Closed, "met a closed publisher"),
+        let (kind, what) = match result {
+            PublishResult::Returned => (Kind::Unroutable, "reached no queue"),
+            PublishResult::Nacked => {
+                (Kind::Nacked, "was nacked by the broker, as when a queue is full")
+            }
+            PublishResult::Unsendable => (Kind::Unsendable, "cannot be sent"),
+            PublishResult::Refused => (Kind::Refused, "was refused by the broker"),
+            PublishResult::Lost => (Kind::ChannelLost, "lost its channel before the reply came"),
+            PublishResult::TimedOut => (Kind::TimedOut, "ran out of time"),
+            _ => (Kind::Closed, "met a closed publisher"),
         };
-        let doubt = match (fate, was_sent) {
-            (Fate::Lost | Fate::TimedOut | Fate::Closed, true) => ", and may have arrived",
-            (Fate::TimedOut | Fate::Closed, false) => ", and was never sent",
+        let doubt = match (kind, was_sent) {
+            (Kind::ChannelLost | Kind::TimedOut | Kind::Closed, true) => ", and may have arrived",
+            (Kind::TimedOut | Kind::Closed, false) => ", and was never sent",
             _ => "",
         };
-        let why = match (fate, trouble) {
-            (Fate::Unsendable, _) => format!(": {UNSENDABLE}"),
-            (Fate::Returned | Fate::Nacked, _) | (_, None) => String::new(),
-            (Fate::TimedOut | Fate::Closed, Some(last)) => format!(" (last trouble: {last:?})"),
-            (_, Some(trouble)) => format!(": {trouble:?}"),
+        let why = match (kind, cause) {
+            (Kind::Unsendable, _) => format!(": {UNSENDABLE}"),
+            (Kind::Unroutable | Kind::Nacked, _) | (_, None) => String::new(),
+            (Kind::TimedOut | Kind::Closed, Some(last)) => format!(" (last trouble: {last:?})"),
+            (_, Some(cause)) => format!(": {cause:?}"),
         };
-        let error = Self::new(kind, format_args!("{} {what}{doubt}{why}", Named(message)));
-        Some(Self { may_have_arrived: was_sent && error.may_have_arrived, ..error })
+        let error = Self::new(kind, format_args!("{message} {what}{doubt}{why}"));
+        Self { may_have_arrived: was_sent && error.may_have_arrived, ..error }
     }
 }
 
 impl fmt::Debug for PublishError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
-    }
-}
-
-/// A message by its address, which is cut short so that the rest of a sentence has room.
-pub(super) struct Named<'a>(pub(super) &'a Message);
-
-impl fmt::Display for Named<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [exchange, key] = [&self.0.exchange, &self.0.routing_key]
-            .map(|name| &name[..name.floor_char_boundary(255)]);
-        match exchange {
-            "" => write!(f, "the message for queue {key:?}"),
-            _ => write!(f, "the message for exchange {exchange:?} with key {key:?}"),
-        }
     }
 }

@@ -1,10 +1,10 @@
-//! A value on its way to becoming a message.
+//! A value with its address and properties, before it is encoded.
 
 use bytes::BytesMut;
 use leveret_core::message::{Message, Properties};
 
+use crate::broker::{Outgoing, is_direct_reply};
 use crate::codec::{CodecError, Encode};
-use crate::reply::{Outgoing, is_direct_reply};
 
 /// The `delivery_mode` of a message that a broker restart may lose.
 pub(crate) const TRANSIENT: u8 = 1;
@@ -55,7 +55,7 @@ macro_rules! property_setters {
         /// Replaces every property and header, as when a message is passed on. A retried message's
         /// attempt count and first route are left out, or the next queue would take them as its own.
         pub fn properties(mut self, properties: $crate::Properties) -> Self {
-            self.properties = $crate::copy::afresh(properties);
+            self.properties = $crate::broker::copy::without_retry_headers(properties);
             self
         }
 
@@ -137,7 +137,7 @@ impl<T> Publish<T> {
 
     property_setters!();
 
-    pub(super) fn encode(
+    pub(crate) fn encode(
         self,
         codec: &impl Encode<T>,
         buffer: &mut BytesMut,

@@ -1,33 +1,29 @@
 //! Publishing, inside handlers and on its own.
 
-mod builder;
-mod counter;
-mod emit;
+mod confirmation;
 mod error;
 mod message;
-mod post;
+mod shared;
 
 use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use builder::PublisherBuilder;
 use bytes::BytesMut;
-pub(crate) use counter::{Books, Counter};
-pub use emit::Emit;
-pub(crate) use emit::emitting;
+pub use confirmation::Confirmation;
+use confirmation::Submitted;
+pub(crate) use error::UNSENDABLE;
 pub use error::{PublishError, PublishErrorKind};
 use leveret_core::message::Properties;
 pub use message::Publish;
 pub(crate) use message::{TRANSIENT, encode, property_setters};
-pub use post::Confirmation;
-use post::{Claim, CloseOnDrop};
-pub(crate) use post::{Post, ShutOnDrop};
+pub(crate) use shared::{Messages, PublisherShared, ShutOnDrop};
 
+use crate::base::text::clipped;
+use crate::broker::Outgoing;
 use crate::codec::{Decode, Encode, Json};
-use crate::reply::Outgoing;
-use crate::{Config, telemetry};
+use crate::observe::trace_context;
 
 /// Most bodies are encoded without growing this.
 const FIRST_BUFFER_BYTES: usize = 256;
@@ -35,10 +31,10 @@ const FIRST_BUFFER_BYTES: usize = 256;
 /// Publishes values with confirms, and makes calls. Clones share one window and one channel.
 ///
 /// It comes from a handler's [`Context`](crate::Context::publisher), from a
-/// [`Service`](crate::Service::publisher), or from [`Publisher::builder`] with no service at all.
+/// [`Service`](crate::Service::publisher), or from [`Publisher::builder`](crate::Publisher::builder) with no service at all.
 ///
 /// Messages go out in the order in which their futures are first polled, and up to
-/// `publish_window` of them await their confirms at once. When a channel is lost, those that it
+/// `publish_window` of them, or 8 MiB, await their confirms at once. When a channel is lost, those that it
 /// had not confirmed are sent again, in order, so **a message can arrive twice**.
 ///
 /// ```
@@ -50,42 +46,51 @@ const FIRST_BUFFER_BYTES: usize = 256;
 /// }
 /// ```
 pub struct Publisher<C = Json> {
-    post: Arc<CloseOnDrop>,
+    inner: Arc<CloseOnDrop>,
     codec: Arc<C>,
-    /// Those of the message that is being handled, for its trace context.
+    /// The properties of the message that is being handled, for its trace context.
     request: Option<Arc<Properties>>,
 }
 
+/// The clones of a publisher share this, so the last one that is dropped starts the close.
+struct CloseOnDrop {
+    shared: Arc<PublisherShared>,
+    /// A service closes its publisher, and its users cannot.
+    has_service: bool,
+}
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.shared.close(None);
+    }
+}
+
 impl Publisher {
-    /// The start of a publisher with a connection of its own. The config's queues are left alone.
-    pub fn builder(config: Config) -> PublisherBuilder {
-        PublisherBuilder::new(config)
+    pub(crate) fn new(shared: &ShutOnDrop, has_service: bool) -> Self {
+        let inner = Arc::new(CloseOnDrop { shared: Arc::clone(&shared.0), has_service });
+        Self { inner, codec: Arc::new(Json), request: None }
     }
 
-    pub(crate) fn at(post: &ShutOnDrop) -> Self {
-        let post = Arc::new(CloseOnDrop(Arc::clone(&post.0)));
-        Self { post, codec: Arc::new(Json), request: None }
-    }
-
-    pub(crate) fn on_behalf_of(&self, request: &Properties) -> Self {
+    /// A clone whose messages carry the trace context of `request`.
+    pub(crate) fn for_request(&self, request: &Properties) -> Self {
         Self { request: Some(Arc::new(request.clone())), ..self.clone() }
     }
 
-    pub(crate) fn post(&self) -> &Post {
-        &self.post.0
+    pub(crate) fn shared(&self) -> &PublisherShared {
+        &self.inner.shared
     }
 }
 
 impl<C> Publisher<C> {
     /// A clone that encodes messages, and decodes replies, with `codec`.
     pub fn with_codec<D>(&self, codec: D) -> Publisher<D> {
-        let (post, request) = (Arc::clone(&self.post), self.request.clone());
-        Publisher { post, codec: Arc::new(codec), request }
+        let (inner, request) = (Arc::clone(&self.inner), self.request.clone());
+        Publisher { inner, codec: Arc::new(codec), request }
     }
 
     /// Publishes, and waits until the broker has confirmed that a queue has the message.
     ///
-    /// It fails `confirm_timeout` after its first poll. Time under a broker's alarm does not count.
+    /// It fails once the link has made no progress for `confirm_timeout`, not counting an alarm.
     /// Dropping the future frees its place, and the message is not sent after that.
     pub fn publish<T>(
         &self,
@@ -94,8 +99,8 @@ impl<C> Publisher<C> {
     where
         C: Encode<T>,
     {
-        let (post, outgoing) = (Arc::clone(&self.post), self.encode(message));
-        async move { Claim::new(post, outgoing?, None).await.map(drop) }
+        let (inner, outgoing) = (Arc::clone(&self.inner), self.encode(message));
+        async move { Submitted::new(inner, outgoing?, None)?.await.map(drop) }
     }
 
     /// Waits only until the message has a place in the window, so that one task can fill it.
@@ -120,8 +125,8 @@ impl<C> Publisher<C> {
     where
         C: Encode<T>,
     {
-        let (post, outgoing) = (Arc::clone(&self.post), self.encode(message));
-        async move { Claim::new(post, outgoing?, None).placed().await }
+        let (inner, outgoing) = (Arc::clone(&self.inner), self.encode(message));
+        async move { Submitted::new(inner, outgoing?, None)?.placed().await }
     }
 
     /// Sends a request, and waits up to `timeout` for its reply, over direct reply-to.
@@ -144,12 +149,12 @@ impl<C> Publisher<C> {
     where
         C: Encode<T> + Decode<R>,
     {
-        let (post, outgoing) = (Arc::clone(&self.post), self.encode(request));
+        let (inner, outgoing) = (Arc::clone(&self.inner), self.encode(request));
         let codec = Arc::clone(&self.codec);
         async move {
-            let reply = Claim::new(post, outgoing?, Some(timeout)).await?;
+            let reply = Submitted::new(inner, outgoing?, Some(timeout))?.await?;
             codec.decode(&reply).map_err(|error| {
-                let (wanted, why) = (type_name::<R>(), crate::text::clipped(&error));
+                let (wanted, why) = (type_name::<R>(), clipped(&error));
                 let why = format_args!("the reply cannot be read as {wanted}: {why:?}");
                 PublishError::new(PublishErrorKind::Undecodable, why)
             })
@@ -164,12 +169,12 @@ impl<C> Publisher<C> {
     /// If the deadline cut a message short, or one failed whose [`Confirmation`] was dropped.
     /// A service's publisher refuses: its handlers need it, and it closes when the service stops.
     pub async fn close(&self) -> Result<(), PublishError> {
-        if self.post.0.is_lent {
+        if self.inner.has_service {
             let why = "a service's publisher closes with its service: use Handle::shutdown";
             return Err(PublishError::new(PublishErrorKind::Refused, why));
         }
-        self.post.0.close(None);
-        self.post.0.until_shut().await
+        self.inner.shared.close(None);
+        self.inner.shared.until_shut().await
     }
 
     fn encode<T>(&self, message: Publish<T>) -> Result<Outgoing, PublishError>
@@ -183,15 +188,15 @@ impl<C> Publisher<C> {
         })?;
         let no_request = Properties::default();
         let request = self.request.as_deref().unwrap_or(&no_request);
-        telemetry::carry(request, &mut outgoing.message.properties);
+        trace_context::propagate(request, &mut outgoing.message.properties);
         Ok(outgoing)
     }
 }
 
 impl<C> Clone for Publisher<C> {
     fn clone(&self) -> Self {
-        let (post, codec) = (Arc::clone(&self.post), Arc::clone(&self.codec));
-        Self { post, codec, request: self.request.clone() }
+        let (inner, codec) = (Arc::clone(&self.inner), Arc::clone(&self.codec));
+        Self { inner, codec, request: self.request.clone() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The public API where no executor is needed: codecs, refusals at the start, and compile errors.
 
 mod codecs;
+mod layers;
 mod refusals;
 
 #[test]

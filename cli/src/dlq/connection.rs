@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_io::Timer;
 use futures_lite::FutureExt;
-use leveret::inspect::Inspection;
+use leveret::inspect::ServiceSpec;
 use leveret_core::FaultKind;
 use leveret_core::port::{
     Answer, Channel, ConnectOptions, Connection, Event, Fault, Request, Transport,
@@ -24,7 +24,7 @@ pub(super) struct TimedConnection {
 
 impl TimedConnection {
     /// Tries each broker once, in turn.
-    pub(super) async fn connect(config: &Inspection, role: &str) -> Result<Self, Failure> {
+    pub(super) async fn connect(config: &ServiceSpec, role: &str) -> Result<Self, Failure> {
         let (step_timeout, mut faults) = (config.timeouts.step, Vec::new());
         for endpoint in &config.endpoints {
             let name = format!("leveret dlq {role}");

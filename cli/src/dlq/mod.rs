@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use clap::value_parser;
 use leveret::Config;
-use leveret::inspect::{Guess, Inspection, Wear, dead_letter_name};
+use leveret::inspect::{ArgumentGuess, LookCost, ServiceSpec, dead_letter_name};
 use leveret_core::FaultKind;
 use leveret_core::message::is_short_string;
 use leveret_core::port::Fault;
@@ -69,7 +69,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Result<Exit, Failur
 /// A dead-letter queue that exists, and may be read.
 struct Session<'a> {
     target: &'a Target,
-    config: Inspection,
+    config: ServiceSpec,
     connection: TimedConnection,
     dlq: String,
     /// How many messages were ready at the start.
@@ -101,12 +101,14 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let danger = match self.find_delivery_limit().await.map_err(|fault| self.lost(&fault))? {
-            (Wear::Harmless, _) => return Ok(()),
-            (Wear::Limited(Some(limit)), _) => format!("has x-delivery-limit = {limit}"),
-            (Wear::Limited(None), _) => {
+            (LookCost::Harmless, _) => return Ok(()),
+            (LookCost::Limited(Some(limit)), _) => format!("has x-delivery-limit = {limit}"),
+            (LookCost::Limited(None), _) => {
                 "is a quorum queue with the broker's default delivery limit".into()
             }
-            (Wear::Unknown, why) => format!("may have a delivery limit (the broker said: {why})"),
+            (LookCost::Unknown, why) => {
+                format!("may have a delivery limit (the broker said: {why})")
+            }
         };
         Err(Failure::unmet(format_args!(
             "{:?} {danger}. Each look counts as a delivery, and the broker discards a message that \
@@ -117,11 +119,11 @@ impl<'a> Session<'a> {
 
     /// Declares the queue with guessed arguments until the broker's refusals reveal its delivery
     /// limit. Also returns the text of the last refusal.
-    async fn find_delivery_limit(&self) -> Result<(Wear, String), Fault> {
-        let (mut guess, mut refusal) = (Guess::default(), String::new());
+    async fn find_delivery_limit(&self) -> Result<(LookCost, String), Fault> {
+        let (mut guess, mut refusal) = (ArgumentGuess::default(), String::new());
         for _ in 0..MAX_GUESSES {
             refusal = match self.connection.open().await?.ask(guess.request(&self.dlq)).await {
-                Ok(_) => return Ok((Wear::Harmless, refusal)),
+                Ok(_) => return Ok((LookCost::Harmless, refusal)),
                 Err(fault) if fault.kind() == FaultKind::Disconnected => return Err(fault),
                 Err(fault) => fault.to_string(),
             };
@@ -129,7 +131,7 @@ impl<'a> Session<'a> {
                 return Ok((wear, refusal));
             }
         }
-        Ok((Wear::Unknown, refusal))
+        Ok((LookCost::Unknown, refusal))
     }
 
     /// Turns a fault into the command's failure. After a lost link it shuts the socket, which makes
@@ -146,7 +148,7 @@ impl<'a> Session<'a> {
 }
 
 impl Target {
-    fn config(&self) -> Result<Inspection, Failure> {
+    fn config(&self) -> Result<ServiceSpec, Failure> {
         let mut config = self.config.as_deref().map_or_else(|| Ok(Config::new()), crate::load)?;
         if let Some(url) = &self.url {
             config = config.url(url);
@@ -154,13 +156,13 @@ impl Target {
         if let Some(timeout) = self.timeout {
             config = config.step_timeout(timeout).confirm_timeout(timeout);
         }
-        let mut config = crate::inspect(&config)?;
+        let config = crate::inspect(&config)?;
         if config.endpoints.is_empty() {
             return Err(Failure::input(
                 "no broker is named: pass --url, or --config with a connection.url, or set AMQP_URL",
             ));
         }
-        config.tls_error.take().map_or(Ok(config), |error| Err(Failure::input(error)))
+        config.check_brokers().map(|()| config).map_err(Failure::input)
     }
 }
 

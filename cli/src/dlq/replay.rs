@@ -1,13 +1,16 @@
-//! `dlq replay`. A window's messages are published as they arrive, and each is acked only once its
-//! copy is confirmed, so an end at any moment costs at most a window of duplicates.
+//! `dlq replay`. Dead letters are read a window at a time, and each is acked only once its copy is
+//! confirmed, so an end at any moment costs at most a window of duplicates.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
 
 use clap::ArgGroup;
-use leveret::inspect::revived;
-use leveret_core::port::{Event, Fault, Request};
-use leveret_core::{Confirm, FaultKind, PublishId, Tag};
+use leveret::inspect::for_replay;
+use leveret_core::message::Message;
+use leveret_core::port::{Event, Fault, Flaw, Request};
+use leveret_core::publish::{ConfirmTracker, Confirmed, Size};
+use leveret_core::{Confirm, FaultKind, Tag, Time};
 use serde::Serialize;
 
 use super::connection::{TimedChannel, TimedConnection, timed_out};
@@ -113,9 +116,9 @@ impl Tally {
             FaultKind::NotFound => missing(queue),
             _ => Failure::broker(format_args!("cannot publish to {queue:?}: {fault}")),
         };
-        let mut line = publisher.open().await.map_err(refused)?;
-        line.count(queue).await.map_err(refused)?;
-        line.ask(Request::Confirms).await.map_err(refused)?;
+        let mut channel = publisher.open().await.map_err(refused)?;
+        channel.count(queue).await.map_err(refused)?;
+        channel.ask(Request::Confirms).await.map_err(refused)?;
 
         let (limit, mut last_told) = (limit.unwrap_or(u32::MAX), None::<Instant>);
         while let most @ 1.. = selection.to_read(reader.seen, limit - self.selected)
@@ -124,22 +127,23 @@ impl Tally {
             if !reader.has_room() {
                 return Err(Failure::unmet(out_of_reach(reader.seen)));
             }
-            let mut in_flight = 0;
+            let mut copies = BTreeMap::new();
             let visit = |letter: DeadLetter| {
                 let summary = Summary::of(&letter, queue);
                 self.examined += u32::from(self.selected < limit);
                 if self.selected < limit && selection.matches(&summary) {
                     self.selected += 1;
-                    match publish(&mut line, letter, queue, publisher.frame_max()) {
-                        Ok(()) => in_flight += 1,
+                    let tag = letter.tag;
+                    match copy_of(letter, queue, publisher.frame_max()) {
+                        Ok(copy) => drop(copies.insert(tag, copy)),
                         Err(why) => self.leave(why),
                     }
                 }
             };
             reader.read(most, visit).await.map_err(|fault| session.lost(&fault))?;
 
-            let (mut taken, patience) = (Vec::new(), session.config.timeouts.confirm);
-            let confirmed = self.confirms(&mut line, in_flight, patience, &mut taken).await;
+            let (mut taken, timeout) = (Vec::new(), session.config.timeouts.confirm);
+            let confirmed = self.publish(&mut channel, copies, timeout, &mut taken).await;
             reader.remove(&mut taken);
             confirmed.map_err(refused)?;
             if self.left.contains_key(&Left::QueueMissing) {
@@ -158,34 +162,55 @@ impl Tally {
         Ok(())
     }
 
-    async fn confirms(
+    /// Publishes one window's copies, and adds the tags of those that the queue took to `taken`.
+    async fn publish(
         &mut self,
-        line: &mut TimedChannel,
-        mut in_flight: u32,
-        patience: Duration,
+        channel: &mut TimedChannel,
+        mut copies: BTreeMap<Tag, Message>,
+        timeout: Duration,
         taken: &mut Vec<Tag>,
     ) -> Result<(), Fault> {
-        let (mut is_blocked, mut deadline) = (false, Instant::now() + patience);
-        while in_flight > 0 {
-            match line.next(deadline.saturating_duration_since(Instant::now())).await? {
-                Some(Event::Confirmed(PublishId(tag), confirm)) => {
-                    (in_flight, deadline) = (in_flight - 1, Instant::now() + patience);
-                    match confirm {
-                        Confirm::Taken => {
-                            self.replayed += 1;
-                            taken.push(Tag(tag));
-                        }
-                        Confirm::Nacked => self.leave(Left::QueueFull),
-                        Confirm::Returned => self.leave(Left::QueueMissing),
-                        Confirm::Unsendable => self.leave(Left::Uncopyable),
+        let (mut tracker, start) = (ConfirmTracker::new(NonZeroU16::MAX, timeout), Instant::now());
+        let now = || Time::ZERO + start.elapsed();
+        for (&tag, copy) in &copies {
+            tracker.push(
+                now(),
+                tag,
+                Size::of_one(copy.body.len().try_into().unwrap_or(u32::MAX)),
+                false,
+            );
+        }
+        while tracker.owners().next().is_some() {
+            while let Some((id, tag)) = tracker.poll_send(now()) {
+                copies
+                    .remove(&tag)
+                    .into_iter()
+                    .for_each(|copy| channel.port.publish(id, copy, true));
+            }
+            // The tracker would wait out an alarm, and a command must end.
+            match channel
+                .next(tracker.confirm_deadline().map_or(timeout, |time| time.since(now())))
+                .await?
+            {
+                Some(Event::Confirmed(id, confirm)) => match tracker.on_confirm(now(), id, confirm)
+                {
+                    Some(Confirmed { owner, confirm: Confirm::Taken, .. }) => {
+                        self.replayed += 1;
+                        taken.extend(owner);
                     }
-                }
-                Some(Event::Blocked(blocked)) => is_blocked = blocked,
+                    Some(Confirmed { confirm: Confirm::Nacked, .. }) => self.leave(Left::QueueFull),
+                    Some(Confirmed { confirm: Confirm::Returned, .. }) => {
+                        self.leave(Left::QueueMissing)
+                    }
+                    Some(_) => self.leave(Left::Uncopyable),
+                    None => {}
+                },
+                Some(Event::Blocked(is_blocked)) => tracker.set_blocked(now(), is_blocked),
                 Some(_) => {}
-                None if is_blocked => {
+                None if tracker.is_blocked() => {
                     return Err(Fault::new(FaultKind::Other, "a broker alarm blocks publishing"));
                 }
-                None => return Err(timed_out(patience)),
+                None => return Err(timed_out(timeout)),
             }
         }
         Ok(())
@@ -194,29 +219,7 @@ impl Tally {
     fn leave(&mut self, why: Left) {
         *self.left.entry(why).or_default() += 1;
     }
-}
 
-/// One window is in flight at a time, so a tag names a publish.
-fn publish(
-    line: &mut TimedChannel,
-    letter: DeadLetter,
-    queue: &str,
-    frame_max: usize,
-) -> Result<(), Left> {
-    let message = letter.content.map_err(|withheld| match withheld.flaw {
-        leveret_core::port::Flaw::Oversize => Left::Oversize,
-        _ => Left::Unreadable,
-    })?;
-    let copy = revived(message, queue, frame_max).ok_or(Left::Uncopyable)?;
-    line.port.publish(PublishId(letter.tag.0), copy, true);
-    Ok(())
-}
-
-fn missing(queue: &str) -> Failure {
-    Failure::unmet(format_args!("{queue:?} does not exist: start its service, which declares it"))
-}
-
-impl Tally {
     fn write(&self, text: &mut Text) {
         let Self { queue, dead_letter_queue, total, examined, .. } = self;
         text.line(format_args!(
@@ -236,4 +239,16 @@ impl Tally {
             text.line(format_args!("left {}: {why}", count(number, "selected message")));
         }
     }
+}
+
+fn copy_of(letter: DeadLetter, queue: &str, frame_max: usize) -> Result<Message, Left> {
+    match letter.content {
+        Ok(message) => for_replay(message, queue, frame_max).ok_or(Left::Uncopyable),
+        Err(withheld) if withheld.flaw == Flaw::Oversize => Err(Left::Oversize),
+        Err(_) => Err(Left::Unreadable),
+    }
+}
+
+fn missing(queue: &str) -> Failure {
+    Failure::unmet(format_args!("{queue:?} does not exist: start its service, which declares it"))
 }

@@ -5,7 +5,7 @@ mod model;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leveret::inspect::{InspectedQueue, per_second, rounded};
+use leveret::inspect::{QueueSpec, per_second, rounded};
 use serde::Serialize;
 
 use self::model::Model;
@@ -101,14 +101,14 @@ pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure
 }
 
 impl Forecast {
-    fn of(InspectedQueue { name, plan, .. }: &InspectedQueue, arguments: &Arguments) -> Self {
+    fn of(QueueSpec { name, settings, .. }: &QueueSpec, arguments: &Arguments) -> Self {
         let &Arguments { handler_time, rtt, replicas, .. } = arguments;
-        let active_replicas = if plan.single_active_consumer { 1 } else { replicas };
+        let active_replicas = if settings.single_active_consumer { 1 } else { replicas };
         let model = |[row, column]: [u16; 2]| Model {
-            concurrency: plan.concurrency.get() * row,
-            prefetch_count: plan.prefetch_count.get() * column,
-            buffer_capacity: plan.buffer_capacity.get(),
-            rate_limit: plan.rate_limit.map(per_second),
+            concurrency: settings.concurrency.get() * row,
+            prefetch_count: settings.prefetch_count.get() * column,
+            buffer_capacity: settings.buffer_capacity.get(),
+            rate_limit: settings.rate_limit.map(per_second),
             handler_time,
             rtt,
         };
@@ -116,12 +116,12 @@ impl Forecast {
             TABLE_FACTORS.into_iter().flat_map(|row| TABLE_FACTORS.map(|column| [row, column]));
         let models = factors.map(model).filter(|model| model.is_valid());
         let table: Vec<_> = models.map(|model| Prediction::of(model, active_replicas)).collect();
-        let too_slow = plan.timeouts.handler.filter(|&timeout| timeout <= handler_time);
+        let too_slow = settings.timeouts.handler.filter(|&timeout| timeout <= handler_time);
         let warnings = [
             too_slow.map(|timeout| {
                 format!("every handler would run into handler_timeout = {}", Millis(timeout))
             }),
-            plan.keyed.then(|| {
+            settings.keyed.then(|| {
                 let most = rounded(handler_time.as_secs_f64().recip(), 3);
                 format!("this takes all keys to differ: one key alone allows {most} a second")
             }),

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use leveret::Time;
 use leveret::config::Queue;
-use leveret::inspect::Inspection;
 use leveret::prelude::*;
 use leveret_sim::Sim;
 
@@ -37,7 +36,7 @@ async fn handle((): (), work: State<Work>, cx: &Context) {
 impl Model {
     /// Whether a config could have these limits.
     pub(super) fn is_valid(self) -> bool {
-        Inspection::of(&self.config(), None).is_ok()
+        leveret::inspect::resolve(&self.config(), None).is_ok()
     }
 
     /// Messages a second, in the long run. The number of simulated messages depends on the limits

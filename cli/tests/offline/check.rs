@@ -32,7 +32,7 @@ fn the_totals_count_every_bucket_and_the_longest_delay_of_each_retry() {
     let orders = &checked["queues"][0];
     assert_eq!(orders["retry"]["delays_ms"], json!([900, 1000, 1100, 9000, 10_000, 11_000]));
     assert_eq!(orders["retry"]["horizon_ms"], 1100 + 11_000 + 11_000);
-    assert_eq!(checked["body_memory_bytes"], 20 << 20);
+    assert_eq!(checked["body_memory_bytes"], (20 + 8) << 20);
     assert_eq!(checked["retention"], json!({ "queues": 8, "messages": 1610, "bytes": null }));
 }
 

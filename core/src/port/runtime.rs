@@ -1,7 +1,7 @@
 use super::BoxFuture;
 use crate::Time;
 
-/// An executor with a clock and a source of chance.
+/// An executor with a clock and a source of random numbers.
 pub trait Runtime: Send + Sync + 'static {
     /// The time on a clock that never goes back.
     fn now(&self) -> Time;
@@ -21,5 +21,12 @@ pub trait Runtime: Send + Sync + 'static {
     /// Seconds since the Unix epoch, if it knows them. They date dead letters, and decide nothing.
     fn unix_seconds(&self) -> Option<u64> {
         None
+    }
+
+    /// Whether a worker whose job has just ended lets other tasks run before it reports. Real
+    /// threads can be preempted there, and the simulator imitates that.
+    #[doc(hidden)]
+    fn preempts(&self) -> bool {
+        false
     }
 }

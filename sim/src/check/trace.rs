@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use leveret::sealed::{Flaw, Format};
+use leveret::file_format::{Format, FormatError};
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
@@ -119,11 +119,11 @@ impl Trace {
             return Err(damaged("it is over 4 MiB"));
         }
         let (name, body, stored): (String, Body, StoredFailure) =
-            FORMAT.open(bytes).map_err(|flaw| match flaw {
-                Flaw::Foreign => TraceError::NotATrace,
-                Flaw::Version(version) => TraceError::Version(version),
-                Flaw::Truncated => TraceError::Truncated,
-                Flaw::Damaged(why) => damaged(why),
+            FORMAT.decode(bytes).map_err(|flaw| match flaw {
+                FormatError::WrongMagic => TraceError::NotATrace,
+                FormatError::Version(version) => TraceError::Version(version),
+                FormatError::Truncated => TraceError::Truncated,
+                FormatError::Damaged(why) => damaged(why),
             })?;
         if body.log.faults.len() > MOST_FAULTS || !body.log.faults.iter().all(could_be_drawn) {
             return Err(damaged("it has faults that no seed draws"));
@@ -136,7 +136,7 @@ impl Trace {
 
     /// The file's bytes.
     pub fn encode(&self) -> Vec<u8> {
-        FORMAT.seal(&(&self.name, &self.body, &self.stored))
+        FORMAT.encode(&(&self.name, &self.body, &self.stored))
     }
 
     /// Runs `scenario` with these choices. It is an error too if the scenario now publishes other

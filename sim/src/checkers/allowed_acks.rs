@@ -3,7 +3,7 @@
 //!    Each has gone where the request and the plan say.
 
 use leveret_core::Settlement;
-use leveret_core::machine::{Address, OnFailure, Verdict};
+use leveret_core::consumer::{Address, OnFailure, Verdict};
 use leveret_core::message::{Message, Properties, Value};
 
 use super::{ensure, settlement};
@@ -166,7 +166,7 @@ fn is_due_in(
         return subscription.has_target(queue)
             && (is_dead || facts.has_unsendable_reply(id) || is_trimmed());
     };
-    let delays = || plan.ladder.delays().map(|(_, delay)| delay);
+    let delays = || plan.retry_delays.buckets().map(|(_, delay)| delay);
     let fits = match after {
         Some(least) => delays().find(|&delay| delay >= least).or(delays().last()) == Some(delay),
         None => delays().any(|planned| planned == delay),

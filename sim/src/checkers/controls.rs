@@ -1,7 +1,7 @@
 //! 1. A control takes effect: once the service is idle, the limits are the ones last asked for, and
 //!    every permit that has work is in use.
 
-use leveret_core::machine::{Intake, Phase};
+use leveret_core::consumer::{Intake, Phase};
 
 use super::ensure;
 use crate::facts::{Facts, Subscription};

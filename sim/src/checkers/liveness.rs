@@ -1,7 +1,7 @@
 //! 10. When faults stop, consumption resumes or the service returns an error. No loop spins without
 //!     time passing. Shutdown meets its deadline.
 
-use leveret_core::machine::{Intake, Phase};
+use leveret_core::consumer::{Intake, Phase};
 
 use super::ensure;
 use crate::facts::Facts;

@@ -5,7 +5,7 @@
 //! discarded.
 
 use leveret_core::Settlement;
-use leveret_core::machine::{OnFailure, Plan, Verdict};
+use leveret_core::consumer::{OnFailure, Settings, Verdict};
 
 use super::{ensure, settlement};
 use crate::broker::{Discard, MessageId, Record};
@@ -45,7 +45,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     }
 }
 
-fn may_refuse(facts: &Facts, id: DeliveryId, plan: &Plan) -> bool {
+fn may_refuse(facts: &Facts, id: DeliveryId, plan: &Settings) -> bool {
     let delivery = &facts.deliveries[id];
     let by_broker = plan.on_failure == OnFailure::Reject;
     match delivery.verdict {

@@ -1,6 +1,6 @@
 //! 6. After a terminal error or a shutdown request, and during a pause, no handler starts.
 
-use leveret_core::machine::Verdict;
+use leveret_core::consumer::Verdict;
 
 use super::ensure;
 use crate::facts::Facts;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leveret_core::machine::{self, Address, Cause, Role, Verdict};
+use leveret_core::channel::Role;
+use leveret_core::consumer::{self, Address, Cause, Verdict};
 use leveret_core::message::Properties;
 use leveret_core::{Settlement, Time};
 
@@ -60,7 +61,7 @@ impl Facts {
             Event::JobEnded { job, ref results } => self.end_job(job, results),
             Event::Publishing { process, queue, slot, publication } => {
                 let delivery = self.subscription(process, queue).by_slot.get(slot.index()).copied();
-                let is_copy = matches!(publication, machine::Publication::Copy { .. });
+                let is_copy = matches!(publication, consumer::Publication::Copy { .. });
                 self.publishing = delivery.map(|delivery| (delivery, is_copy));
                 if let Some((delivery, false)) = self.publishing {
                     self.deliveries[delivery].sent.clear();

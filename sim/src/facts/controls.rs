@@ -1,7 +1,7 @@
 //! The controls that a subscription was given, and the requeues that they caused.
 
 use leveret_core::Time;
-use leveret_core::machine::{Control, OnFailure, Plan, Status};
+use leveret_core::consumer::{Control, OnFailure, Settings, Status};
 
 use super::{Channel, Facts, Subscription};
 use crate::broker::ChannelId;
@@ -25,7 +25,7 @@ pub(crate) struct Controls {
 }
 
 impl Controls {
-    pub(super) fn new(plan: &Plan) -> Self {
+    pub(super) fn new(plan: &Settings) -> Self {
         let prefetch_counts = vec![(0, plan.prefetch_count.get())];
         Self {
             was_controlled: false,
@@ -41,7 +41,7 @@ impl Controls {
     /// The channel that was just closed for a control or the breaker, not for a shutdown or a
     /// fault.
     pub(crate) fn requeued_channel(&self, status: &Status) -> Option<ChannelId> {
-        self.closing.filter(|_| !status.stopping && status.setback.is_none())
+        self.closing.filter(|_| !status.stopping && status.end_reason.is_none())
     }
 
     pub(super) fn observe(&mut self, status: &Status) {
@@ -82,7 +82,6 @@ impl Subscription {
                 *next_start = now + owed.unwrap_or_default();
                 plan.rate_limit = rate;
             }
-            _ => {}
         }
     }
 

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_core::machine::{Address, Key, Plan, Role, Status, Verdict};
+use leveret_core::channel::Role;
+use leveret_core::consumer::{Address, Key, Settings, Status, Verdict};
 use leveret_core::message::Message;
 use leveret_core::{Confirm, Settlement, Tag, Time};
 use smallvec::SmallVec;
@@ -69,7 +70,7 @@ pub(crate) struct Subscription {
     pub(crate) process: ProcessId,
     pub(crate) queue: String,
     /// The plan, updated with the concurrency and the rate limit that controls last asked for.
-    pub(crate) plan: Plan,
+    pub(crate) plan: Settings,
     pub(crate) controls: Controls,
     /// When the rate limit would allow the next start, if there were no burst.
     pub(crate) next_start: Time,
@@ -239,7 +240,7 @@ impl Facts {
     }
 
     /// Whether the delivery is oversize or unreadable, so that no handler may see it.
-    pub(crate) fn is_withheld(&self, delivery: DeliveryId, plan: &Plan) -> bool {
+    pub(crate) fn is_withheld(&self, delivery: DeliveryId, plan: &Settings) -> bool {
         self.is_oversize(delivery, plan) || self.is_unreadable(delivery)
     }
 
@@ -248,7 +249,7 @@ impl Facts {
         self.original(delivery).and_then(flaw).is_some()
     }
 
-    fn is_oversize(&self, delivery: DeliveryId, plan: &Plan) -> bool {
+    fn is_oversize(&self, delivery: DeliveryId, plan: &Settings) -> bool {
         let bytes = self.original(delivery).map_or(0, |stored| stored.content.body.len());
         bytes as u64 > plan.max_message_bytes
     }
@@ -271,7 +272,11 @@ impl Facts {
 
     /// Returns `None` if the delivery may not be acked. Otherwise it returns the confirmed publish
     /// that allows the ack, if one was needed.
-    pub(crate) fn ack_basis(&self, id: DeliveryId, plan: &Plan) -> Option<Option<&Publication>> {
+    pub(crate) fn ack_basis(
+        &self,
+        id: DeliveryId,
+        plan: &Settings,
+    ) -> Option<Option<&Publication>> {
         let delivery = &self.deliveries[id];
         let due = match delivery.verdict? {
             Verdict::Ack | Verdict::Reply(Address::Missing) => return Some(None),

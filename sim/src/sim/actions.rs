@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use leveret::Handle;
-use leveret_core::machine::Phase;
+use leveret_core::consumer::Phase;
 
 use super::Sim;
 use crate::broker::{ClientOp, Record};
@@ -82,7 +82,7 @@ impl Sim {
             matches!(trigger.when.moment, Some(Moment::HandlerStart | Moment::HandlerEnd))
         };
         let preempting = self.scheduling.preempts || self.triggers.iter().any(on_handler);
-        self.shared.preempting.store(preempting, Ordering::Relaxed);
+        self.shared.clock.preempting.store(preempting, Ordering::Relaxed);
     }
 
     pub(super) fn schedule(&mut self, delay: Duration, action: TimedAction) {

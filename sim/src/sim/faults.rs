@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret_core::machine::Role;
+use leveret_core::channel::Role;
 
 use super::Sim;
 use super::actions::{Intervention, TimedAction};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leveret_core::machine::{Cause, Role, Verdict};
+use leveret_core::channel::Role;
+use leveret_core::consumer::{Cause, Verdict};
 use leveret_core::message::{Bytes, Message};
 use leveret_core::{Confirm, Settlement, Time};
 use serde::de::DeserializeOwned;

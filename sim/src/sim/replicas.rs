@@ -12,7 +12,7 @@ use crate::broker::ReplicaId;
 use crate::choice::{ChoiceKind, SplitMix64};
 use crate::executor::ProcessRuntime;
 use crate::journal::{Event, ProcessId};
-use crate::probe::ProcessProbe;
+use crate::observer::ProcessObserver;
 use crate::problem::Problem;
 
 type Factory = Rc<dyn Fn() -> Service>;
@@ -169,8 +169,8 @@ impl Sim {
         let (runtime, exit) = self.new_process(replica, service.handle());
         let (shared, process) = (Arc::clone(&self.shared), runtime.process);
         let serving = async move {
-            let service = service.probe(Arc::new(ProcessProbe::new(&shared, process)));
-            let result = service.serve_over(runtime, ProcessProbe::new(&shared, process)).await;
+            let service = service.simulated(Arc::new(ProcessObserver::new(&shared, process)));
+            let result = service.serve_over(runtime, ProcessObserver::new(&shared, process)).await;
             let error = exit.get_or_init(|| result).as_ref().err().map(Error::to_string);
             shared.write(Event::Exited { process, error });
         };

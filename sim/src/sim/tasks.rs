@@ -14,11 +14,11 @@ use super::Sim;
 use super::replicas::Replica;
 use crate::executor::ProcessRuntime;
 use crate::journal::Event;
-use crate::probe::ProcessProbe;
+use crate::observer::ProcessObserver;
 
 /// The [`Runtime`] and the [`Transport`] of the process that [`Sim::spawn`] starts.
 #[derive(Clone)]
-pub struct Host(Arc<(ProcessRuntime, ProcessProbe)>);
+pub struct Host(Arc<(ProcessRuntime, ProcessObserver)>);
 
 /// Code that [`Sim::spawn`] has started. [`Sim::wait`] gives its result.
 pub struct Task<T> {
@@ -55,7 +55,7 @@ impl Sim {
         let (replica, process) = (self.replicas.len(), self.processes.len());
         self.replicas.push(Replica::new(None, process));
         let (runtime, _) = self.new_process(replica, Handle::default());
-        let host = Host(Arc::new((runtime, ProcessProbe::new(&self.shared, process))));
+        let host = Host(Arc::new((runtime, ProcessObserver::new(&self.shared, process))));
         let task = Task { replica, result: Rc::new(Cell::new(None)) };
         let (shared, result) = (Arc::clone(&self.shared), Rc::clone(&task.result));
         let running = async move {

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::mem::discriminant;
 
-use leveret_core::machine::{
-    Control, Intake, Phase, Publication, Setback, Status, Step, Terminal, Trouble,
+use leveret_core::channel::Step;
+use leveret_core::consumer::{
+    Control, EndReason, Intake, Phase, Publication, PublishFailure, Status, Terminal,
 };
 
 use crate::broker::{ClientOp, CloseCause, Death, Record};
@@ -53,14 +54,14 @@ goals!(STATES(s: Status) {
     "stage: waiting" => s.stages.waiting > 0,
     "stage: publishing" => s.stages.publishing > 0,
     "stage: stalled" => s.stalled > 0,
-    "setback: fault" => matches!(s.setback, Some(Setback::Fault { .. })),
-    "setback: step timed out" => matches!(s.setback, Some(Setback::TimedOut(_))),
-    "setback: cancelled" => s.setback == Some(Setback::Cancelled),
+    "generation ended: fault" => matches!(s.end_reason, Some(EndReason::Fault { .. })),
+    "generation ended: step timed out" => matches!(s.end_reason, Some(EndReason::TimedOut(_))),
+    "generation ended: cancelled" => s.end_reason == Some(EndReason::Cancelled),
     "publish: blocked" => s.blocked,
-    "publish: returned" => failed(s, Trouble::Returned),
-    "publish: nacked" => failed(s, Trouble::Nacked),
-    "publish: timed out" => failed(s, Trouble::TimedOut),
-    "publish: channel ended" => failed(s, Trouble::ChannelEnded),
+    "publish: returned" => failed(s, PublishFailure::Returned),
+    "publish: nacked" => failed(s, PublishFailure::Nacked),
+    "publish: timed out" => failed(s, PublishFailure::TimedOut),
+    "publish: channel ended" => failed(s, PublishFailure::ChannelEnded),
     "stop: with handlers running" => s.stopping && s.jobs > 0,
     "stop: missed the deadline" => s.missed_deadline,
     "terminal: credentials" => s.terminal == Some(Terminal::CredentialsRefused),
@@ -133,8 +134,8 @@ fn has_published(facts: &Facts, queues: fn(usize) -> bool) -> bool {
     senders.any(|process| queues(facts.processes[process].subscriptions.len()))
 }
 
-fn failed(status: &Status, trouble: Trouble) -> bool {
-    status.last_failed_publish.is_some_and(|(_, last)| last == trouble)
+fn failed(status: &Status, trouble: PublishFailure) -> bool {
+    status.last_failed_publish.is_some_and(|last| last.failure == trouble)
 }
 
 fn labels<T>(goals: &[Goal<T>]) -> impl Iterator<Item = &'static str> {

@@ -1,6 +1,7 @@
 //! The sentence for each event.
 
-use leveret_core::machine::{Cause, Control, Role, Verdict};
+use leveret_core::channel::Role;
+use leveret_core::consumer::{Cause, Control, Verdict};
 use leveret_core::message::Message;
 use leveret_core::{Confirm, FaultKind, Settlement};
 

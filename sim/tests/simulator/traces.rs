@@ -74,7 +74,7 @@ fn text_that_was_put_into_a_file_is_escaped_when_shown() {
         let offset = bytes.windows(8).position(|found| found == word).unwrap();
         bytes[offset..offset + 8].copy_from_slice(b"\x1b[2J<b>\x07");
     }
-    let trace = Trace::decode(&leveret::sealed::with_checksum(bytes)).unwrap();
+    let trace = Trace::decode(&leveret::file_format::with_checksum(bytes)).unwrap();
     let lines: String = trace.lines().into_iter().map(|line| line.text).collect();
     for text in [trace.name(), trace.heading(), trace.problem(), lines, trace.to_string()] {
         assert!(text.contains(r"\u{1b}[2J<b>\u{7}") && !text.contains('\u{1b}'), "{text}");
@@ -138,7 +138,9 @@ fn no_forged_trace_crashes_the_simulator() {
         }
         let mut bytes = unsealed.to_vec();
         bytes[offset] = byte;
-        let Ok(trace) = Trace::decode(&leveret::sealed::with_checksum(bytes)) else { continue };
+        let Ok(trace) = Trace::decode(&leveret::file_format::with_checksum(bytes)) else {
+            continue;
+        };
         if offset >= timeline_start {
             assert!(!format!("{trace}{}", trace.to_html()).contains('\u{7f}'));
             continue;

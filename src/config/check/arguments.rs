@@ -3,9 +3,9 @@
 use leveret_core::message::{Table, Value};
 
 use super::reader::Reader;
+use crate::broker::topology;
 use crate::config::ConfigError;
 use crate::config::given::Given;
-use crate::topology;
 
 /// With three names beside them, they fit the smallest frame that AMQP allows.
 const MAX_TABLE_BYTES: usize = 3072;

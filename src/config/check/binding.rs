@@ -6,9 +6,9 @@ use leveret_core::message::{Table, is_short_string};
 
 use super::arguments;
 use super::reader::Reader;
+use crate::broker::topology::{BROKER_PREFIX, Exchange, Route};
 use crate::config::ConfigError;
 use crate::config::given::shown;
-use crate::topology::{BROKER_PREFIX, Exchange, Route};
 
 const KEYS: &[&str] = &["exchange", "kind", "key", "arguments", "exchange_arguments"];
 const MAX_BINDINGS: usize = 1000;

@@ -5,14 +5,13 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leveret_core::machine::Timeouts;
-use leveret_core::port::Endpoint;
+use leveret_core::channel::Timeouts;
 
-use super::reader::{Reader, duration, durations};
+use super::reader::{Read, Reader, duration, durations};
 use super::url::{self, Broker, HEARTBEATS};
-use super::{DAY, HOUR, MAX_MESSAGE_BYTES, MILLISECOND, RecorderSpec};
-use crate::config::ConfigError;
+use super::{DAY, HOUR, MAX_MESSAGE_BYTES, MILLISECOND};
 use crate::config::given::Given;
+use crate::config::{ConfigError, ServiceSpec};
 
 const KEYS: &[&str] = &[
     "url",
@@ -28,22 +27,14 @@ const KEYS: &[&str] = &[
 ];
 const DEFAULT_PUBLISH_WINDOW: NonZeroU16 = NonZeroU16::new(256).unwrap();
 const DEFAULT_REPLY_BYTES: u64 = 1 << 20;
+const DEFAULT_RECORDER_BYTES: usize = 1 << 20;
+const DEFAULT_RECORDER_FILE: &str = "leveret.flight";
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
 /// It leaves room for the role in the 255 bytes that a transport keeps.
 const MAX_NAME_BYTES: usize = 200;
 
-pub(in crate::config) struct Connection {
-    pub(in crate::config) endpoints: Vec<Endpoint>,
-    pub(in crate::config) name: String,
-    pub(in crate::config) heartbeat: Duration,
-    pub(in crate::config) timeouts: Timeouts,
-    pub(in crate::config) publish_window: NonZeroU16,
-    pub(in crate::config) max_reply_bytes: u64,
-    pub(in crate::config) recorder: Option<RecorderSpec>,
-    pub(in crate::config) warnings: Vec<String>,
-}
-
-pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Result<Connection, ConfigError> {
+/// The spec has no queues yet.
+pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Result<ServiceSpec, ConfigError> {
     let connection = root.table("connection")?.only(KEYS)?;
     let service = root.table("service")?.only(&["shutdown_timeout", "flight_recorder"])?;
     let brokers = brokers(&connection, env_url)?;
@@ -64,13 +55,13 @@ pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Result<Connecti
 
     let mut endpoints: Vec<_> = brokers.into_iter().map(|broker| broker.endpoint).collect();
     super::tls::apply(&connection, &mut endpoints)?;
-    let recorder = super::recorder::check(&service, &mut warnings)?;
+    let recorder = recorder(&service, &mut warnings)?;
     let publish_window =
         connection.up_to("publish_window", 4096)?.unwrap_or(DEFAULT_PUBLISH_WINDOW);
     let max_reply_bytes = connection
         .count("max_reply_size_bytes", 1..=MAX_MESSAGE_BYTES)?
         .unwrap_or(DEFAULT_REPLY_BYTES);
-    Ok(Connection {
+    Ok(ServiceSpec {
         endpoints,
         name: name(&connection)?,
         heartbeat,
@@ -78,6 +69,7 @@ pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Result<Connecti
         publish_window,
         max_reply_bytes,
         recorder,
+        queues: Vec::new(),
         warnings,
     })
 }
@@ -137,4 +129,22 @@ fn heartbeat(
         ));
     }
     Ok(chosen)
+}
+
+fn recorder(service: &Reader<'_>, warnings: &mut Vec<String>) -> Read<(usize, PathBuf)> {
+    let Some(recorder) = service.switch("flight_recorder", &["bytes", "file"])? else {
+        return Ok(None);
+    };
+    let bytes = recorder.count("bytes", 4 << 10..=64 << 20)?.unwrap_or(DEFAULT_RECORDER_BYTES);
+    let file = recorder.read(
+        "file",
+        "a file's path with no control character: write one with backslashes in single quotes",
+        |given| given.as_text().filter(|path| !path.is_empty() && !path.contains(char::is_control)),
+    )?;
+    let file = PathBuf::from(file.unwrap_or(DEFAULT_RECORDER_FILE));
+    if let Some(folder) = file.parent().filter(|it| !it.as_os_str().is_empty() && !it.is_dir()) {
+        warnings
+            .push(format!("service.flight_recorder.file is in {folder:?}, which does not exist"));
+    }
+    Ok(Some((bytes, file)))
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use leveret_core::machine::{Breaker, Control, Rate};
+use leveret_core::consumer::{Breaker, Control, MAX_PREFETCH, Rate};
 
 use super::reader::{Read, Reader};
 use super::{HOUR, MILLISECOND};
@@ -11,7 +11,6 @@ use crate::config::given::Given;
 use crate::config::{ConfigError, Queue};
 
 const MAX_CONCURRENCY: u16 = 1024;
-const MAX_PREFETCH: u16 = 4096;
 const DEFAULT_FAILURES: NonZeroU16 = NonZeroU16::new(10).unwrap();
 const DEFAULT_PAUSES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
@@ -20,7 +19,7 @@ pub(super) fn concurrency(queue: &Reader<'_>) -> Read<NonZeroU16> {
 }
 
 pub(super) fn prefetch_count(queue: &Reader<'_>) -> Read<NonZeroU16> {
-    queue.up_to("prefetch_count", MAX_PREFETCH)
+    queue.up_to("prefetch_count", MAX_PREFETCH.get())
 }
 
 pub(super) fn rate(queue: &Reader<'_>) -> Read<Rate> {
@@ -36,7 +35,7 @@ pub(super) fn rate(queue: &Reader<'_>) -> Read<Rate> {
     let Some(per_second) = per_second else {
         return queue.without(&["rate_burst"], "without rate_limit").map(|()| None);
     };
-    let burst = queue.up_to("rate_burst", MAX_PREFETCH)?.unwrap_or(NonZeroU16::MIN);
+    let burst = queue.up_to("rate_burst", MAX_PREFETCH.get())?.unwrap_or(NonZeroU16::MIN);
     Ok(Some(Rate { interval: Duration::from_secs_f64(per_second.recip()), burst }))
 }
 

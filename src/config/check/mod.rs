@@ -1,4 +1,4 @@
-//! The one place where settings are judged, whether a file or a builder gave them.
+//! The one place where settings are checked, whether a file or a builder gave them.
 
 mod arguments;
 mod binding;
@@ -6,7 +6,6 @@ mod connection;
 mod intake;
 mod queue;
 mod reader;
-mod recorder;
 mod retry;
 mod tls;
 mod url;
@@ -15,15 +14,12 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(super) use connection::Connection;
 pub(crate) use intake::control;
-pub(super) use queue::CheckedQueue;
 use reader::Reader;
-pub(crate) use recorder::RecorderSpec;
 pub(super) use warnings::warnings;
 
-use super::ConfigError;
 use super::given::{Section, shown};
+use super::{ConfigError, QueueSpec, ServiceSpec};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 pub(super) const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -31,45 +27,42 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 const MAX_QUEUES: usize = 1000;
 
-pub(super) struct Checked {
-    pub(super) connection: Connection,
-    pub(super) queues: Vec<CheckedQueue>,
-}
-
 /// Checks all that can be checked without knowing the handlers.
-pub(super) fn everything(root: &Section, env_url: Option<&str>) -> Result<Checked, ConfigError> {
+pub(super) fn everything(
+    root: &Section,
+    env_url: Option<&str>,
+) -> Result<ServiceSpec, ConfigError> {
     let root = Reader::root(root).only(&["connection", "service", "queue"])?;
-    let connection = connection::check(&root, env_url)?;
+    let mut spec = connection::check(&root, env_url)?;
 
     let mut exchanges = binding::Exchanges::default();
     let mut entries = BTreeMap::new();
-    let mut queues = Vec::new();
     for entry in root.sections("queue", MAX_QUEUES, "[[queue]]")? {
         let (entry, name) = entry.named()?;
         let entry = entry.only(queue::KEYS)?;
         if entries.contains_key(name) {
             return Err(entry.refuse("name", "is configured twice: merge the two entries"));
         }
-        queues.push(queue::check(&entry, name, connection.timeouts, &mut exchanges)?);
+        spec.queues.push(queue::check(&entry, name, spec.timeouts, &mut exchanges)?);
         entries.insert(name, entry);
     }
-    refuse_clashes(&queues, &entries)?;
-    Ok(Checked { connection, queues })
+    refuse_clashes(&spec.queues, &entries)?;
+    Ok(spec)
 }
 
 /// Refuses a queue that is also another queue's bucket or dead-letter queue.
 fn refuse_clashes(
-    queues: &[CheckedQueue],
+    queues: &[QueueSpec],
     entries: &BTreeMap<&str, Reader<'_>>,
 ) -> Result<(), ConfigError> {
-    for CheckedQueue { layout, .. } in queues {
+    for QueueSpec { layout, .. } in queues {
         let owner = shown(&layout.name);
         if let Some(entry) = layout.bucket_names().find_map(|bucket| entries.get(&*bucket)) {
             let why = format!("is a retry bucket of {owner}, and a handler would take its retries");
             return Err(entry.refuse("name", why));
         }
         let Some(dead_letter) = layout.dead_letter_name() else { continue };
-        if queues.iter().any(|other| other.layout.name == dead_letter && other.plan.managed) {
+        if queues.iter().any(|other| other.layout.name == dead_letter && other.settings.managed) {
             let why = format!(
                 "is declared as the dead-letter queue of {owner}: to consume from it, set \
                  topology = \"external\""

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use leveret_core::machine::{OnFailure, Plan, Timeouts};
+use leveret_core::channel::Timeouts;
+use leveret_core::consumer::{DEFAULT_DELIVERY_LIMIT, OnFailure, Settings};
 use leveret_core::message::MAX_SHORT_STRING_BYTES;
 
 use super::binding::{self, Exchanges};
 use super::reader::{Read, Reader};
 use super::{DAY, HOUR, MAX_MESSAGE_BYTES, MILLISECOND, arguments, intake, retry};
+use crate::broker::topology::{BROKER_PREFIX, Budget, Layout, MAX_DELIVERY_LIMIT, Managed};
 use crate::config::given::Given;
-use crate::config::{ConfigError, Partitioner, QueueType, Topology};
-use crate::topology::{BROKER_PREFIX, Budget, Layout, MAX_DELIVERY_LIMIT, Managed};
+use crate::config::{ConfigError, Partitioner, QueueSpec, QueueType, Topology};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -35,23 +36,15 @@ pub(super) const KEYS: &[&str] = &[
     "retry",
     "retention",
 ];
-const DEFAULT_DELIVERY_LIMIT: i64 = 20;
 const ON_EXTERNAL: &str = "with topology = \"external\", where Leveret does not declare the queue";
 
-pub(in crate::config) struct CheckedQueue {
-    /// Complete but for what the handler decides.
-    pub(in crate::config) plan: Plan,
-    pub(in crate::config) layout: Layout,
-    pub(in crate::config) partition: Option<Partitioner>,
-    pub(in crate::config) total_retry_delay: Duration,
-}
-
+/// The spec's settings are complete, but for what the handler decides.
 pub(super) fn check(
     queue: &Reader<'_>,
     name: &str,
     timeouts: Timeouts,
     exchanges: &mut Exchanges,
-) -> Result<CheckedQueue, ConfigError> {
+) -> Result<QueueSpec, ConfigError> {
     if name.starts_with(BROKER_PREFIX) {
         return Err(queue.refuse("name", "the broker reserves names that start with \"amq.\""));
     }
@@ -64,37 +57,57 @@ pub(super) fn check(
     let partition = partition(queue)?;
     let schedule = retry::check(queue, on_failure)?;
 
-    let mut plan = limits(queue, timeouts)?;
-    plan.keyed = partition.is_some();
-    plan.single_active_consumer = queue.flag("single_active_consumer")?.unwrap_or(false);
-    plan.on_failure = on_failure;
-    plan.managed = topology == Topology::Managed;
-    plan.retries = schedule.retries;
-    plan.ladder = schedule.ladder;
+    let mut settings = limits(queue, timeouts)?;
+    settings.keyed = partition.is_some();
+    settings.single_active_consumer = queue.flag("single_active_consumer")?.unwrap_or(false);
+    settings.on_failure = on_failure;
+    settings.managed = topology == Topology::Managed;
+    settings.retries = schedule.retries;
+    settings.retry_delays = schedule.retry_delays;
 
-    let layout = layout(queue, name, queue_type, &plan, exchanges)?;
+    let layout = layout(queue, name, queue_type, &settings, exchanges)?;
     refuse_long_names(queue, &layout)?;
-    Ok(CheckedQueue { plan, layout, partition, total_retry_delay: schedule.total_delay })
+    // An external queue may be a quorum queue, whatever its `type` says.
+    settings.delivery_limit = match &layout.managed {
+        Some(managed) => managed.delivery_limit.and_then(|limit| limit.try_into().ok()),
+        None => Some(DEFAULT_DELIVERY_LIMIT),
+    };
+    let declarations = layout.declarations();
+    settings.declarations = u16::try_from(declarations.len()).expect("bindings are bounded");
+    Ok(QueueSpec {
+        name: name.into(),
+        settings,
+        declarations,
+        total_retry_delay: if schedule.retries == 0 {
+            Duration::ZERO
+        } else {
+            schedule.total_delay
+        },
+        dead_letter: layout.dead_letter_queue(),
+        buckets: layout.buckets().collect(),
+        layout,
+        partition,
+    })
 }
 
-fn limits(queue: &Reader<'_>, timeouts: Timeouts) -> Result<Plan, ConfigError> {
-    let mut plan = Plan::default();
-    plan.concurrency = intake::concurrency(queue)?.unwrap_or(plan.concurrency);
-    plan.prefetch_count = intake::prefetch_count(queue)?.unwrap_or(plan.prefetch_count);
-    plan.rate_limit = intake::rate(queue)?;
-    plan.breaker = intake::breaker(queue)?;
-    plan.buffer_capacity = queue
-        .up_to("delivery_buffer_capacity", plan.prefetch_count.get())
+fn limits(queue: &Reader<'_>, timeouts: Timeouts) -> Result<Settings, ConfigError> {
+    let mut settings = Settings::default();
+    settings.concurrency = intake::concurrency(queue)?.unwrap_or(settings.concurrency);
+    settings.prefetch_count = intake::prefetch_count(queue)?.unwrap_or(settings.prefetch_count);
+    settings.rate_limit = intake::rate(queue)?;
+    settings.breaker = intake::breaker(queue)?;
+    settings.buffer_capacity = queue
+        .up_to("delivery_buffer_capacity", settings.prefetch_count.get())
         .map_err(|error| error.with_note(", the prefetch_count"))?
-        .unwrap_or(plan.prefetch_count);
-    plan.max_message_bytes = queue
+        .unwrap_or(settings.prefetch_count);
+    settings.max_message_bytes = queue
         .count("max_message_size_bytes", 1..=MAX_MESSAGE_BYTES)?
-        .unwrap_or(plan.max_message_bytes);
-    plan.timeouts = timeouts;
-    plan.timeouts.handler = queue.duration("handler_timeout", MILLISECOND..=DAY)?;
-    plan.timeouts.recovery_grace =
+        .unwrap_or(settings.max_message_bytes);
+    settings.timeouts = timeouts;
+    settings.timeouts.handler = queue.duration("handler_timeout", MILLISECOND..=DAY)?;
+    settings.timeouts.recovery_grace =
         queue.duration("recovery_grace", Duration::ZERO..=HOUR)?.unwrap_or(timeouts.recovery_grace);
-    Ok(plan)
+    Ok(settings)
 }
 
 fn partition(queue: &Reader<'_>) -> Read<Partitioner> {
@@ -110,16 +123,16 @@ fn layout(
     queue: &Reader<'_>,
     name: &str,
     queue_type: QueueType,
-    plan: &Plan,
+    settings: &Settings,
     exchanges: &mut Exchanges,
 ) -> Result<Layout, ConfigError> {
     let retention = queue.table("retention")?.only(&["main", "retry_bucket", "dead_letter"])?;
-    let managed = if plan.managed {
+    let managed = if settings.managed {
         Some(Managed {
             budget: budget(&retention, "main")?,
             delivery_limit: delivery_limit(queue, queue_type)?,
             max_priority: max_priority(queue, queue_type)?,
-            single_active_consumer: plan.single_active_consumer,
+            single_active_consumer: settings.single_active_consumer,
             arguments: arguments::of_queue(queue)?,
             routes: binding::check(queue, name, exchanges)?,
         })
@@ -128,27 +141,27 @@ fn layout(
         retention.without(&["main"], ON_EXTERNAL)?;
         None
     };
-    let dead_letter = if plan.managed || plan.on_failure == OnFailure::Handoff {
+    let dead_letter = if settings.managed || settings.on_failure == OnFailure::Handoff {
         Some(budget(&retention, "dead_letter")?)
     } else {
         let because = "on an external queue with on_failure = \"reject\", which has no .dlq queue";
         retention.without(&["dead_letter"], because)?;
         None
     };
-    let bucket_delays = match why_no_buckets(plan) {
+    let bucket_delays = match why_no_buckets(settings) {
         Some(because) => retention.without(&["retry_bucket"], because).map(|()| Vec::new())?,
-        None => plan.ladder.delays().map(|(_, delay)| delay).collect(),
+        None => settings.retry_delays.buckets().map(|(_, delay)| delay).collect(),
     };
     let bucket_budget = budget(&retention, "retry_bucket")?;
     Ok(Layout { name: name.into(), queue_type, managed, dead_letter, bucket_delays, bucket_budget })
 }
 
-fn why_no_buckets(plan: &Plan) -> Option<&'static str> {
-    if plan.on_failure == OnFailure::Reject {
+fn why_no_buckets(settings: &Settings) -> Option<&'static str> {
+    if settings.on_failure == OnFailure::Reject {
         Some("with on_failure = \"reject\", which has no buckets")
-    } else if plan.keyed {
+    } else if settings.keyed {
         Some("with partition_by, whose retries wait in place and not in buckets")
-    } else if plan.retries == 0 {
+    } else if settings.retries == 0 {
         Some("with retry.attempts = 0")
     } else {
         None
@@ -160,7 +173,9 @@ fn delivery_limit(queue: &Reader<'_>, queue_type: QueueType) -> Read<i64> {
         queue.without(&["delivery_limit"], "on a classic queue: set type = \"quorum\"")?;
         return Ok(None);
     }
-    Ok(queue.count("delivery_limit", 1..=MAX_DELIVERY_LIMIT)?.or(Some(DEFAULT_DELIVERY_LIMIT)))
+    Ok(queue
+        .count("delivery_limit", 1..=MAX_DELIVERY_LIMIT)?
+        .or(Some(DEFAULT_DELIVERY_LIMIT.into())))
 }
 
 fn max_priority(queue: &Reader<'_>, queue_type: QueueType) -> Read<i64> {

@@ -5,7 +5,7 @@ use std::iter;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use leveret_core::machine::{Ladder, MAX_BUCKETS, MAX_RUNGS, OnFailure};
+use leveret_core::consumer::{MAX_BUCKETS, MAX_DELAYS, OnFailure, RetryDelays};
 
 use super::reader::{Lazy, Read, Reader, duration, durations};
 use super::{DAY, MILLISECOND};
@@ -16,19 +16,19 @@ const KEYS: &[&str] = &["attempts", "backoff", "max_backoff", "delays", "jitter"
 const DEFAULT_RETRIES: usize = 3;
 const DEFAULT_BACKOFF: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
-/// With the widest jitter, the longest still fits the ladder's 32 bits of milliseconds.
+/// With the widest jitter, the longest still fits in 32 bits of milliseconds.
 const DELAYS: RangeInclusive<Duration> = MILLISECOND..=DAY.saturating_mul(30);
 
 pub(super) struct Schedule {
     pub(super) retries: u16,
-    pub(super) ladder: Ladder,
-    /// The longest that the delays of all rungs can add up to.
+    pub(super) retry_delays: RetryDelays,
+    /// The longest that the delays of all retries can add up to.
     pub(super) total_delay: Duration,
 }
 
 pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Result<Schedule, ConfigError> {
     let retry = queue.table("retry")?.only(KEYS)?;
-    let attempts = retry.count("attempts", 0..=MAX_RUNGS)?;
+    let attempts = retry.count("attempts", 0..=MAX_DELAYS)?;
     let listed = listed(&retry)?;
     let jitter_permille = jitter_permille(&retry)?.unwrap_or(0);
     let retries = attempts.or(listed.as_ref().map(Vec::len)).unwrap_or(DEFAULT_RETRIES);
@@ -56,7 +56,7 @@ pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Result<Schedul
 
     let in_ms = |delay: &Duration| u32::try_from(delay.as_millis()).expect("delays are bounded");
     let delays_ms: Vec<_> = delays.iter().map(in_ms).collect();
-    let ladder = Ladder::new(&delays_ms, jitter_permille).ok_or_else(|| {
+    let retry_delays = RetryDelays::new(&delays_ms, jitter_permille).ok_or_else(|| {
         let why = format!(
             "makes more than {MAX_BUCKETS} distinct delays, the most that a queue may have. \
              A jitter makes three of each: lower max_backoff, list fewer delays, or use no jitter"
@@ -65,7 +65,7 @@ pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Result<Schedul
     })?;
     Ok(Schedule {
         retries: u16::try_from(retries).expect("retries are bounded"),
-        ladder,
+        retry_delays,
         total_delay: delays.iter().sum::<Duration>() * (1000 + u32::from(jitter_permille)) / 1000,
     })
 }
@@ -83,9 +83,9 @@ fn doubling(retry: &Reader<'_>) -> Result<Vec<Duration>, ConfigError> {
 
 fn listed(retry: &Reader<'_>) -> Read<Vec<Duration>> {
     let each = allowed_delay();
-    let allowed = format_args!("a list of 1 to {MAX_RUNGS} delays, each {each}");
+    let allowed = format_args!("a list of 1 to {MAX_DELAYS} delays, each {each}");
     let items = retry.read("delays", allowed, |given| match given {
-        Given::List(items) if (1..=MAX_RUNGS).contains(&items.len()) => Some(items),
+        Given::List(items) if (1..=MAX_DELAYS).contains(&items.len()) => Some(items),
         _ => None,
     })?;
     let checked = |(index, item): (usize, &Given)| {

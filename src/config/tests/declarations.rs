@@ -4,7 +4,7 @@ use leveret_core::message::{Table, Value};
 use leveret_core::port::Request;
 
 use super::spec;
-use crate::topology::explain_mismatch;
+use crate::broker::mismatch::explain_mismatch;
 
 fn table<const N: usize>(entries: [(&str, Value); N]) -> Table {
     entries.into_iter().map(|(name, value)| (name.into(), value)).collect()
@@ -55,7 +55,7 @@ fn the_defaults_declare_the_queue_and_then_a_dead_letter_queue_and_three_buckets
     let buckets = [5_000, 10_000, 20_000].map(bucket);
     let expected = [&[classic_queue(), classic_dead_letter_queue()], &buckets[..]].concat();
     assert_eq!(spec.declarations, expected);
-    assert_eq!(spec.plan.declarations, 5);
+    assert_eq!(spec.settings.declarations, 5);
     assert_eq!(spec.dead_letter.unwrap().name, "q.dlq");
     assert!(spec.buckets.iter().map(|bucket| &bucket.request).eq(&buckets));
 }

@@ -1,8 +1,8 @@
 use leveret_core::message::{Message, Value};
 
 use super::{resolve, spec};
+use crate::broker::header;
 use crate::config::{Config, Queue};
-use crate::header;
 
 fn with_header(name: &str, value: impl Into<Value>) -> Message {
     let mut message = Message::default();
@@ -11,7 +11,7 @@ fn with_header(name: &str, value: impl Into<Value>) -> Message {
 }
 
 fn key(partition_by: &str, message: &Message) -> Option<u64> {
-    spec(&format!("partition_by = '{partition_by}'")).partition.unwrap().key(message)
+    spec(&format!("partition_by = '{partition_by}'")).partition.unwrap().key(message, 1)
 }
 
 #[test]
@@ -54,8 +54,9 @@ fn a_key_can_be_the_routing_key_or_any_function_of_the_message() {
     let queue = Queue::new("q").partition_with(|message| message.routing_key.chars().next());
     let spec = resolve(&Config::new().queue(queue)).unwrap().queues.remove(0);
     let initial = spec.partition.unwrap();
-    assert!(spec.plan.keyed);
-    assert_eq!(initial.key(&a1), initial.key(&a2));
-    assert_ne!(initial.key(&a1), initial.key(&b1));
-    assert_eq!(initial.key(&Message::default()), None);
+    assert!(spec.settings.keyed);
+    assert_eq!(initial.key(&a1, 1), initial.key(&a2, 1));
+    assert_ne!(initial.key(&a1, 1), initial.key(&b1, 1));
+    assert_ne!(initial.key(&a1, 1), initial.key(&a1, 2), "each run has other hashes");
+    assert_eq!(initial.key(&Message::default(), 1), None);
 }

@@ -2,15 +2,15 @@
 
 mod declarations;
 mod keys;
-mod plans;
+mod settings;
 
-use super::{Config, ConfigError, QueueSpec, Resolved, Subscribed};
+use super::{Config, ConfigError, QueueSpec, ServiceSpec, Subscribed};
 
 fn handler(queue: &str) -> Subscribed<'_> {
     Subscribed { queue, batch: None, confirm_replies: true }
 }
 
-fn resolve(config: &Config) -> Result<Resolved, ConfigError> {
+fn resolve(config: &Config) -> Result<ServiceSpec, ConfigError> {
     config.resolve(&[handler("q")], None)
 }
 

@@ -8,7 +8,9 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 
 /// The value of a series in Prometheus's text format.
 pub(crate) fn read(metrics: &str, name: &str, queue: &str) -> f64 {
-    let series = format!("{name}{{queue=\"{queue}\"}} ");
+    let is_publishers = name.starts_with("leveret_publisher_");
+    let label = if is_publishers { "kind=\"publish\"".into() } else { format!("queue={queue:?}") };
+    let series = format!("{name}{{{label}}} ");
     let value = metrics.lines().find_map(|line| line.strip_prefix(&series));
     value.unwrap_or_else(|| panic!("no {series}in {metrics}")).parse().unwrap()
 }
@@ -148,6 +150,35 @@ fn every_gauge_goes_to_zero_when_the_service_stops_or_is_dropped() {
             assert_eq!(lit(), 0, "{}", metrics.0.render());
         });
     }
+}
+
+#[test]
+fn a_publishers_sends_results_and_window_are_counted() {
+    let _only = crate::ONE_SERVICE.lock();
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let metrics = Scraper(recorder.handle());
+    let relay = async |queue: String, cx: Context| {
+        cx.publisher().publish(Publish::to_queue(queue, 0)).await.map_err(Outcome::dead_letter)
+    };
+    let names =
+        ["sent_total", "succeeded_total", "failed_total", "window_messages", "waiting_messages"]
+            .map(|name| format!("publisher_{name}"));
+    let read = || metrics.read(names.each_ref().map(String::as_str));
+    metrics::with_local_recorder(&recorder, || {
+        let mut sim = Sim::new();
+        sim.replicas(1, move || {
+            let config = Config::new().publish_window(1).queue(q().concurrency(3));
+            Service::new(config).subscribe(Subscriber::new("q", relay))
+        });
+        sim.run();
+        sim.inject(Fault::Alarm(Duration::from_secs(10)));
+        sim.publish("q", ["q.dlq", "q.dlq", "missing"]);
+
+        sim.advance(Duration::from_secs(5));
+        assert_eq!(read(), [1.0, 0.0, 0.0, 1.0, 2.0]);
+        sim.run();
+        assert_eq!(read(), [3.0, 2.0, 1.0, 0.0, 0.0]);
+    });
 }
 
 #[test]

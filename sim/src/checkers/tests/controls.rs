@@ -2,7 +2,7 @@
 
 use leveret::{Emit, Publish, QueueHandle};
 use leveret_core::Time;
-use leveret_core::machine::{Control, Rate};
+use leveret_core::consumer::{Control, Rate};
 
 use super::*;
 

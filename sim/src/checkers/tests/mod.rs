@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use leveret::config::{Partition, Queue};
 use leveret::prelude::*;
-use leveret_core::machine::{Plan, Verdict};
+use leveret_core::consumer::{Settings, Verdict};
 use leveret_core::{Confirm, Settlement, Tag};
 
 use super::{check_and_apply, settlement};
@@ -93,7 +93,7 @@ impl Journal {
         self
     }
 
-    fn with_plan(self, edit: impl Fn(&mut Plan)) -> Self {
+    fn with_plan(self, edit: impl Fn(&mut Settings)) -> Self {
         self.edited(|event| {
             if let Event::Subscribed { plan, .. } = event {
                 edit(plan);
@@ -263,7 +263,7 @@ fn an_oversize_body_in_a_job_is_caught() {
 
 #[test]
 fn a_key_that_is_shared_freed_early_or_out_of_order_is_caught() {
-    let one_key = |member: &mut Member| member.key = Some(leveret_core::machine::Key(1));
+    let one_key = |member: &mut Member| member.key = Some(leveret_core::consumer::Key(1));
     journal(queue(), &[1, 2]).with_members(one_key).breaks(8, "starts before message 1");
     let mut tags = [2, 1].map(Tag).into_iter();
     let swapped =

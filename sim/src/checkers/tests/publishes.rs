@@ -1,7 +1,7 @@
 //! The checkers judge replies, copies and rejects by what the broker stored.
 
 use leveret::Message;
-use leveret_core::machine::{Address, Ladder};
+use leveret_core::consumer::{Address, RetryDelays};
 
 use super::*;
 use crate::json;
@@ -78,9 +78,9 @@ fn a_copy_in_a_queue_that_the_plan_does_not_give_it_is_caught() {
     retried().with_plan(|plan| plan.retries = 2).breaks(3, r#"10000" after try 3"#);
     retried().with_plan(|plan| plan.retries = 4).breaks(3, r#"dlq" after try 4"#);
     retried()
-        .with_plan(|plan| plan.ladder = Ladder::new(&[7_000, 10_000], 0).unwrap())
+        .with_plan(|plan| plan.retry_delays = RetryDelays::new(&[7_000, 10_000], 0).unwrap())
         .breaks(3, r#"10000" after try 1"#);
-    let dead = Verdict::DeadLetter(leveret_core::machine::Cause::DeadLetter);
+    let dead = Verdict::DeadLetter(leveret_core::consumer::Cause::DeadLetter);
     retried().with_verdict(dead).breaks(3, r#"10000" after try 1"#);
 }
 

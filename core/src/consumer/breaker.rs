@@ -1,0 +1,126 @@
+//! From handlers that keep failing to a pause, a probe, and back to work.
+
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Breaker, Verdict};
+use crate::Time;
+use crate::channel::SHORTEST_WAIT;
+
+/// A probe waits at least this long for a message, since a new consumer gets its first after a moment.
+const SHORTEST_PROBE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Circuit {
+    /// Handlers run. `batch_failed` says that a member of the batch being reported has failed.
+    Closed { failures: u16, batch_failed: bool },
+    /// No handler starts. `by_probe` says that it was a probe that failed.
+    Tripped { until: Time, pause: Duration, by_probe: bool },
+    /// One message is tried. Until it `is_running`, a verdict is that of a job from before the trip.
+    Probing { from: Time, pause: Duration, is_running: bool },
+}
+
+const CLOSED: Circuit = Circuit::Closed { failures: 0, batch_failed: false };
+
+/// Counts the jobs in a row that end in a retry. Without settings, it stays closed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CircuitBreaker {
+    settings: Option<Breaker>,
+    circuit: Circuit,
+}
+
+impl CircuitBreaker {
+    pub fn new(settings: Option<Breaker>) -> Self {
+        Self { settings, circuit: CLOSED }
+    }
+
+    #[inline]
+    pub fn circuit(&self) -> Circuit {
+        self.circuit
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.circuit, Circuit::Closed { .. })
+    }
+
+    pub fn reset(&mut self) {
+        self.circuit = CLOSED;
+    }
+
+    #[inline]
+    pub fn set_probe_running(&mut self, running: bool) {
+        if let Circuit::Probing { is_running, .. } = &mut self.circuit {
+            *is_running = running;
+        }
+    }
+
+    /// Makes the present pause last at least until `time`.
+    pub fn pause_until(&mut self, time: Time) {
+        if let Circuit::Tripped { until, .. } = &mut self.circuit {
+            *until = time.max(*until);
+        }
+    }
+
+    /// When [`on_due`](Self::on_due) is to be called. `empty_since` is when the channel opened, if
+    /// it has no delivery. A probe that finds nothing to try is given up, because an empty queue
+    /// or a standby consumer would otherwise never be ready again.
+    pub fn due(&self, empty_since: Option<Time>) -> Option<Time> {
+        match self.circuit {
+            Circuit::Closed { .. } => None,
+            Circuit::Tripped { until, .. } => Some(until),
+            Circuit::Probing { from, .. } => {
+                Some(empty_since?.max(from) + self.settings?.max_pause.max(SHORTEST_PROBE))
+            }
+        }
+    }
+
+    pub fn on_due(&mut self, now: Time) {
+        self.circuit = match self.circuit {
+            Circuit::Tripped { pause, .. } => {
+                Circuit::Probing { from: now, pause, is_running: false }
+            }
+            _ => CLOSED,
+        };
+    }
+
+    /// Returns whether this verdict has tripped a closed breaker.
+    ///
+    /// A batch fails once, when its last member `ends_job`. A verdict on the message itself, such
+    /// as a dead letter, says nothing of the handler's health.
+    #[inline]
+    pub fn on_verdict(&mut self, now: Time, verdict: Verdict, ends_job: bool) -> bool {
+        let Some(settings) = self.settings else { return false };
+        let tripped = |pause: Duration, by_probe| {
+            let pause = pause.min(settings.max_pause).max(SHORTEST_WAIT);
+            Circuit::Tripped { until: now + pause, pause, by_probe }
+        };
+        let succeeded = matches!(verdict, Verdict::Ack | Verdict::Reply(_) | Verdict::Emit { .. });
+        let batch_failed = matches!(verdict, Verdict::Retry { .. })
+            || matches!(self.circuit, Circuit::Closed { batch_failed: true, .. });
+        let failed = batch_failed && ends_job;
+        self.circuit = match self.circuit {
+            Circuit::Closed { .. } | Circuit::Probing { is_running: true, .. } if succeeded => {
+                CLOSED
+            }
+            Circuit::Closed { failures, .. } if !failed => {
+                Circuit::Closed { failures, batch_failed }
+            }
+            Circuit::Closed { failures, .. } if failures < settings.failures.get() - 1 => {
+                Circuit::Closed { failures: failures + 1, batch_failed: false }
+            }
+            Circuit::Closed { .. } => {
+                self.circuit = tripped(settings.pause, false);
+                return true;
+            }
+            Circuit::Probing { pause, is_running: true, .. } if failed => {
+                tripped(pause.saturating_mul(2), true)
+            }
+            Circuit::Probing { from, pause, .. } => {
+                Circuit::Probing { from, pause, is_running: false }
+            }
+            tripped @ Circuit::Tripped { .. } => tripped,
+        };
+        false
+    }
+}

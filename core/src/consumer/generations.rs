@@ -1,0 +1,187 @@
+//! Opening the consuming channel, closing or losing it, and stopping.
+//!
+//! A generation opens only when the last one's channel is closed and its handlers have all ended.
+
+use super::channel::ConsumeChannel;
+use super::intake::View;
+use super::retry_delays::RetryTimers;
+use super::window::{Disposition, Stage, Window};
+use super::{Action, Consumer, Intake, Terminal};
+use crate::Time;
+use crate::channel::{ChannelEvent, Generation, Role, State, Step};
+
+impl Consumer {
+    pub(super) fn on_consumer_event(
+        &mut self,
+        now: Time,
+        generation: Generation,
+        event: ChannelEvent,
+    ) {
+        if !self.channel.expects(generation, event) {
+            self.stale();
+            return;
+        }
+        let done =
+            self.channel.lifecycle().awaited_step().filter(|_| event == ChannelEvent::StepDone);
+        if let Some(terminal) = self.change_channel(now, |channel| channel.handle(now, event)) {
+            self.stop(now, Some(terminal));
+        }
+        let Some(done) = done else { return };
+        self.flow.0.on_step_done(now, done);
+        match self.channel.lifecycle().state() {
+            State::Opening(Step::Qos) => self.resize_window(),
+            State::Opening(Step::Consume) if self.intake.is_suspended(&self.window) => {
+                self.channel.close(now)
+            }
+            _ if done == Step::Consume => self.intake.on_consuming(&self.window),
+            _ => {}
+        }
+    }
+
+    /// Sets the prefetch count of a generation that has had no delivery yet.
+    fn resize_window(&mut self) {
+        let count = self.intake.next_prefetch(self.view());
+        if count != self.window.capacity() {
+            self.window = Window::new(count);
+            self.retry_timers = RetryTimers::new(&self.settings.retry_delays, count.get());
+            self.dispatcher.resize(&self.settings, count);
+            self.publishes.resize(&self.window);
+        }
+    }
+
+    /// Changes the consuming channel, and ends the generation if the channel is then no longer up.
+    pub(super) fn change_channel<T>(
+        &mut self,
+        now: Time,
+        change: impl FnOnce(&mut ConsumeChannel) -> T,
+    ) -> T {
+        let was_up = self.channel.lifecycle().is_up();
+        let result = change(&mut self.channel);
+        if was_up && !self.channel.lifecycle().is_up() {
+            self.end_generation(now);
+        }
+        result
+    }
+
+    /// The broker delivers everything again. Running deliveries keep their slots until their
+    /// tickets come back.
+    fn end_generation(&mut self, now: Time) {
+        self.dispatcher.forget_keys();
+        self.retry_timers.clear();
+        let mut next = self.window.oldest();
+        while let Some(id) = next {
+            next = self.window.after(id);
+            self.publishes.remove(id);
+            match self.window[id].stage {
+                stage if stage.is_running() => {}
+                Stage::Returning => self.close_slot(now, id, Disposition::Returned),
+                _ => self.close_slot(now, id, Disposition::Abandoned),
+            }
+        }
+        self.is_forget_due = true;
+        self.intake.on_generation_ended();
+        self.shutdown.drop_handlers_by(now + self.settings.timeouts.recovery_grace);
+    }
+
+    pub(super) fn stop(&mut self, now: Time, terminal: Option<Terminal>) {
+        if self.shutdown.start(now, self.settings.timeouts.shutdown, terminal) {
+            self.return_waiting_deliveries();
+            if !self.channel.lifecycle().is_up() {
+                self.channel.close(now);
+            }
+        }
+    }
+
+    /// Marks every delivery that waits for its first or next try to go back to the queue.
+    fn return_waiting_deliveries(&mut self) {
+        use Stage::{BehindKey, Delayed, Held, Ready, RetryDue, Stalled};
+        self.dispatcher.forget_keys();
+        self.retry_timers.clear();
+        let mut next = self.window.oldest();
+        while let Some(id) = next {
+            next = self.window.after(id);
+            if let Held | BehindKey | Ready | Delayed | RetryDue | Stalled = self.window[id].stage {
+                self.publishes.remove(id);
+                self.window.move_to(id, Stage::Returning);
+            }
+        }
+    }
+
+    pub(super) fn poll_channels(&mut self, now: Time) -> Option<Action> {
+        if self.shutdown.has_started() {
+            self.advance_shutdown(now);
+        } else {
+            if self.intake.state(&self.window) != Intake::Open {
+                self.advance_intake(now);
+            }
+            if !self.is_forget_due && self.reopens_at().is_some_and(|time| time <= now) {
+                self.shutdown.on_handlers_gone();
+                self.channel.open();
+            }
+            self.channel.restore_missing();
+        }
+        if let Some(forget) = self.poll_forget() {
+            return Some(forget);
+        }
+        let (role, command, lifecycle) = match self.channel.poll_command(now) {
+            Some(command) => (Role::Consumer, command, self.channel.lifecycle()),
+            None => (
+                Role::Publisher,
+                self.publishes.poll_command(now)?,
+                self.publishes.channel().lifecycle(),
+            ),
+        };
+        Some(Action::Channel { role, generation: lifecycle.generation(), command })
+    }
+
+    #[inline]
+    pub(super) fn poll_forget(&mut self) -> Option<Action> {
+        let generation = self.channel.lifecycle().generation();
+        core::mem::take(&mut self.is_forget_due).then_some(Action::Forget(generation))
+    }
+
+    /// When the next consuming channel is opened, if one is wanted and no handler is left.
+    #[inline]
+    pub(super) fn reopens_at(&self) -> Option<Time> {
+        self.channel.lifecycle().reopens_at().filter(|_| {
+            self.window.open_count() == 0
+                && !self.shutdown.has_started()
+                && !self.intake.is_suspended(&self.window)
+        })
+    }
+
+    /// Whether the channel is closed by choice as soon as no handler and no publish is under way.
+    pub(super) fn is_closing(&self, now: Time) -> bool {
+        self.intake.closes_at(self.view()).is_some_and(|time| time <= now)
+    }
+
+    fn advance_intake(&mut self, now: Time) {
+        let view = View { settings: &self.settings, window: &self.window, channel: &self.channel };
+        if self.intake.breaker_due(view).is_some_and(|due| due <= now) {
+            self.intake.breaker.on_due(now);
+        }
+        let is_busy = self.window.running() + self.window.count(Stage::Publishing) > 0;
+        if !is_busy && self.channel.lifecycle().is_idle() && self.is_closing(now) {
+            self.intake.on_closing(now, view);
+            self.return_waiting_deliveries();
+            self.change_channel(now, |channel| channel.close(now));
+        } else if self.intake.poll_drain(now, view) {
+            self.channel.cancel();
+        }
+    }
+
+    /// A single active consumer neither cancels nor nacks, because either would let the standby
+    /// start while this one still has earlier messages. Its close returns them in order.
+    fn advance_shutdown(&mut self, now: Time) {
+        if !self.settings.single_active_consumer {
+            self.channel.cancel();
+        }
+        let is_done = self.window.open_count() == self.window.count(Stage::Returning);
+        if is_done && self.channel.lifecycle().is_idle() {
+            self.change_channel(now, |channel| channel.close(now));
+        }
+        if !self.channel.lifecycle().is_up() {
+            self.publishes.close(now);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Whether a consumer takes work, and when it closes its channel by choice.
+//!
+//! A pause, a tripped breaker and a new prefetch count all end a generation in the same way:
+//! nothing starts, what has started settles, and the close returns the rest to the queue in order.
+//!
+//! A quorum queue charges each return to the message's delivery limit, and puts a returned message
+//! behind those that were returned before it. Most rules here follow from those two facts.
+
+use core::num::NonZeroU16;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::breaker::{Circuit, CircuitBreaker};
+use super::channel::ConsumeChannel;
+use super::window::Window;
+use super::{Intake, MAX_PREFETCH, Settings};
+use crate::Time;
+use crate::channel::State;
+
+/// The longest that deliveries are kept open by choice. The broker's ack timeout is 30 minutes.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(20 * 60);
+
+/// How old a generation must be before it returns deliveries, by how many generations in a row
+/// have returned theirs before those of the last were settled.
+const AGE_TO_RETURN: [Duration; 6] = {
+    let at_once = Duration::ZERO;
+    [at_once, at_once, at_once, Duration::from_secs(10), Duration::from_secs(60), LONGEST_HOLD]
+};
+
+/// Deliveries may be on the wire for this long after a consume or an ack. A close in that time
+/// would return them without their being counted.
+const DELIVERY_TIME: Duration = Duration::from_millis(100);
+
+/// The other parts of the consumer, which the intake reads and does not change.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub settings: &'a Settings,
+    pub window: &'a Window,
+    pub channel: &'a ConsumeChannel,
+}
+
+/// What the operator and the breaker ask for, and what that has cost the queue's messages.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct IntakeControl {
+    pub breaker: CircuitBreaker,
+    is_paused: bool,
+    wanted_prefetch: NonZeroU16,
+    /// The consumer is being cancelled, so this generation must end whatever is asked for later.
+    is_draining: bool,
+    /// How many generations in a row have returned deliveries, and how many deliveries must still
+    /// settle before all of those have been handled.
+    returns_in_a_row: u8,
+    unsettled_returns: u16,
+    /// The most deliveries that the last generation can have returned.
+    most_returned: u16,
+    /// When the broker was last given room for a delivery, while a new prefetch count waits.
+    last_settled: Time,
+}
+
+impl IntakeControl {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            breaker: CircuitBreaker::new(settings.breaker),
+            is_paused: false,
+            wanted_prefetch: settings.prefetch_count,
+            is_draining: false,
+            returns_in_a_row: 0,
+            unsettled_returns: 0,
+            most_returned: 0,
+            last_settled: Time::ZERO,
+        }
+    }
+
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    pub fn resume(&mut self) {
+        self.is_paused = false;
+        self.breaker.reset();
+    }
+
+    pub fn set_prefetch(&mut self, now: Time, count: NonZeroU16) {
+        (self.wanted_prefetch, self.last_settled) = (count.min(MAX_PREFETCH), now);
+    }
+
+    #[inline]
+    pub fn state(&self, window: &Window) -> Intake {
+        match self.breaker.circuit() {
+            _ if self.is_paused => Intake::Paused,
+            Circuit::Tripped { .. } => Intake::Tripped,
+            Circuit::Probing { .. } => Intake::Probing,
+            _ if self.is_draining || self.wanted_prefetch != window.capacity() => Intake::Resizing,
+            Circuit::Closed { .. } => Intake::Open,
+        }
+    }
+
+    /// Whether no channel is wanted for now.
+    pub fn is_suspended(&self, window: &Window) -> bool {
+        matches!(self.state(window), Intake::Paused | Intake::Tripped)
+    }
+
+    /// The prefetch count for a generation that is opening.
+    pub fn next_prefetch(&self, view: View<'_>) -> NonZeroU16 {
+        // A failed probe that goes to a bucket makes way for the next message, so one is enough.
+        // One that stays at the head needs others beside it, or it would be every probe.
+        if self.state(view.window) == Intake::Probing && view.settings.retries_in_buckets() {
+            return NonZeroU16::MIN;
+        }
+        let least =
+            NonZeroU16::new(self.most_returned).filter(|_| returns_can_reorder(view.settings));
+        self.wanted_prefetch.max(least.unwrap_or(NonZeroU16::MIN))
+    }
+
+    /// A generation has started to consume.
+    pub fn on_consuming(&mut self, window: &Window) {
+        self.most_returned = window.capacity().get();
+    }
+
+    pub fn on_generation_ended(&mut self) {
+        self.is_draining = false;
+    }
+
+    /// A delivery has been settled. If `is_for_good`, it has left the queue.
+    #[inline]
+    pub fn on_settled(&mut self, now: Time, window: &Window, is_for_good: bool) {
+        self.unsettled_returns = self.unsettled_returns.saturating_sub(is_for_good.into());
+        if self.wanted_prefetch < window.capacity() {
+            self.last_settled = now;
+        }
+    }
+
+    /// When the breaker next changes by itself.
+    pub fn breaker_due(&self, view: View<'_>) -> Option<Time> {
+        let is_empty = !self.is_paused && view.window.open_count() == 0;
+        self.breaker.due(up_since(view).filter(|_| is_empty))
+    }
+
+    /// From when the channel may be closed, if it is to be closed by choice.
+    pub fn closes_at(&self, view: View<'_>) -> Option<Time> {
+        let (since, open) = (up_since(view)?, view.window.open_count());
+        let age = match self.state(view.window) {
+            _ if self.is_draining && view.channel.is_cancelled() && open == 0 => Duration::ZERO,
+            Intake::Open | Intake::Probing => return None,
+            Intake::Resizing if self.must_shrink_window(view) => {
+                let is_single = view.settings.single_active_consumer;
+                let may_close = open <= self.wanted_prefetch.get()
+                    && (is_single || view.channel.is_cancelled());
+                let quiet_at =
+                    if is_single { self.last_settled.max(since) + DELIVERY_TIME } else { since };
+                return may_close.then(|| quiet_at.max(since + self.age_to_return(view)));
+            }
+            _ if !view.channel.has_delivered() => DELIVERY_TIME,
+            // The next probe comes on this channel. Closing it would return a message that no
+            // handler has had, or bring the one that failed back to the head.
+            _ if self.is_between_probes() => LONGEST_HOLD,
+            _ => self.age_to_return(view),
+        };
+        Some(since + age)
+    }
+
+    /// Returns whether to cancel the consumer, so that its window empties as handlers finish. A new
+    /// prefetch count then need not wait until deliveries may be returned. A single active
+    /// consumer is never cancelled, because its standby would start too soon.
+    pub fn poll_drain(&mut self, now: Time, view: View<'_>) -> bool {
+        let must_wait = || {
+            let is_young = |since| now < since + self.age_to_return(view);
+            view.settings.retries_in_buckets() && up_since(view).is_some_and(is_young)
+        };
+        self.is_draining |= self.state(view.window) == Intake::Resizing
+            && view.channel.lifecycle().is_idle()
+            && !view.settings.single_active_consumer
+            && (self.must_shrink_window(view) || must_wait());
+        self.is_draining
+    }
+
+    /// The channel is being closed by choice, which returns the deliveries that are open.
+    pub fn on_closing(&mut self, now: Time, view: View<'_>) {
+        let open = view.window.open_count();
+        if self.state(view.window) == Intake::Resizing && self.must_shrink_window(view) {
+            self.most_returned = open;
+        }
+        if open > 0 {
+            self.returns_in_a_row = self.recent_returns().saturating_add(1);
+            self.unsettled_returns = self.unsettled_returns.max(open);
+        }
+        if let Some(pause) = pause_to_save_limit(view).filter(|_| self.is_between_probes()) {
+            self.breaker.pause_until(now + pause);
+        }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.wanted_prefetch.get().max(self.most_returned) <= MAX_PREFETCH.get()
+    }
+
+    fn is_between_probes(&self) -> bool {
+        !self.is_paused && matches!(self.breaker.circuit(), Circuit::Tripped { by_probe: true, .. })
+    }
+
+    fn must_shrink_window(&self, view: View<'_>) -> bool {
+        returns_can_reorder(view.settings) && self.wanted_prefetch < view.window.capacity()
+    }
+
+    fn age_to_return(&self, view: View<'_>) -> Duration {
+        let is_charged = view.window.open_count() > 0 && view.settings.delivery_limit.is_some();
+        let returns = if is_charged { self.recent_returns().into() } else { 0 };
+        AGE_TO_RETURN.get(returns).copied().unwrap_or(LONGEST_HOLD)
+    }
+
+    fn recent_returns(&self) -> u8 {
+        if self.unsettled_returns > 0 { self.returns_in_a_row } else { 0 }
+    }
+}
+
+/// If a generation took only some of what the last one returned, and then returned those, they
+/// would go behind the rest. So on such a queue, each generation has room for all that were returned.
+fn returns_can_reorder(settings: &Settings) -> bool {
+    settings.keyed && settings.delivery_limit.is_some()
+}
+
+/// An open breaker must return its window before each ack timeout. Once a message has spent two
+/// thirds of its delivery limit, each further return is followed by a pause twice as long.
+fn pause_to_save_limit(view: View<'_>) -> Option<Duration> {
+    let returns = view.window.open_slots().map(|id| view.window[id].returns).max()?;
+    let limit = view.settings.delivery_limit?;
+    let doublings = returns.saturating_add(1).checked_sub(limit - limit / 3)?;
+    Some(LONGEST_HOLD.saturating_mul(2u32.saturating_pow(doublings)))
+}
+
+fn up_since(view: View<'_>) -> Option<Time> {
+    let State::Up { since, .. } = view.channel.lifecycle().state() else { return None };
+    Some(since)
+}

@@ -1,0 +1,299 @@
+//! The open deliveries, and the acks and rejects that close them.
+
+use core::num::NonZeroU16;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Arrival, MAX_PREFETCH};
+use crate::list::{Link, List, Slab, slab_of};
+use crate::unhashed::Unhashed;
+use crate::{Settlement, Tag, Time};
+
+/// A place in the window. It is below the prefetch count, and is reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SlotId(pub u16);
+
+impl SlotId {
+    /// Its index in an array that has an element for each slot.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// Where a delivery is. Most go from `Ready` through `Running` to `Acking`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stage {
+    Free,
+    /// It waits for room in the buffer.
+    Held,
+    /// It is buffered, behind an earlier delivery with its key.
+    BehindKey,
+    /// It is buffered, and free to start.
+    Ready,
+    /// It waits out a retry delay in the process.
+    Delayed,
+    /// Its retry delay is over. It takes no room in the buffer, which its own key may have filled.
+    RetryDue,
+    /// A handler has it, and it holds the job's permit.
+    Running,
+    /// It still holds the permit, and its handler is being dropped for its timeout.
+    TimedOut,
+    /// A handler has it in a batch, whose last member holds the permit.
+    Batched,
+    /// Its reply, emit or copy is with the confirm tracker.
+    Publishing,
+    /// Its publish has failed, and waits to be tried again.
+    Stalled,
+    /// It goes back to the queue unhandled.
+    Returning,
+    Rejecting,
+    Acking,
+}
+
+const STAGES: usize = Stage::Acking as usize + 1;
+
+impl Stage {
+    #[inline]
+    pub fn is_running(self) -> bool {
+        matches!(self, Self::Running | Self::TimedOut | Self::Batched)
+    }
+}
+
+/// How a delivery leaves the window. [`Counters`](super::Counters) describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Disposition {
+    Handled,
+    Retried,
+    DeadLettered,
+    Dropped,
+    Rejected,
+    Oversize,
+    Unreadable,
+    Requeued,
+    Returned,
+    Abandoned,
+}
+
+/// One open delivery. Only the window can change it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Slot {
+    pub tag: Tag,
+    pub attempt: u32,
+    pub returns: u32,
+    pub bytes: u32,
+    pub stage: Stage,
+    /// It is set once the delivery is rejecting or acking.
+    pub disposition: Disposition,
+    /// When its wait in this stage ends, for the stages that are timed.
+    pub deadline: Time,
+    pub arrived: Unhashed<Time>,
+}
+
+const FREE: Slot = Slot {
+    tag: Tag(0),
+    attempt: 0,
+    returns: 0,
+    bytes: 0,
+    stage: Stage::Free,
+    disposition: Disposition::Handled,
+    deadline: Time::ZERO,
+    arrived: Unhashed(Time::ZERO),
+};
+
+/// A slab with one slot for each delivery that the prefetch count allows.
+///
+/// Every slot is in the first-in, first-out list of its stage, and every open one is also in a
+/// list in tag order. A tag cannot serve as an index, since open tags can be any distance apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Window {
+    capacity: NonZeroU16,
+    slots: Slab<Slot>,
+    by_stage: [List; STAGES],
+    stage_links: Slab<Link>,
+    by_tag: List,
+    tag_links: Slab<Link>,
+}
+
+impl Window {
+    pub fn new(capacity: NonZeroU16) -> Self {
+        let mut window = Self {
+            capacity,
+            slots: slab_of(FREE, capacity.get()),
+            by_stage: [List::EMPTY; STAGES],
+            stage_links: slab_of(Link::NONE, capacity.get()),
+            by_tag: List::EMPTY,
+            tag_links: slab_of(Link::NONE, capacity.get()),
+        };
+        for index in 0..capacity.get() {
+            window.by_stage[Stage::Free as usize].push(&mut window.stage_links, index);
+        }
+        window
+    }
+
+    /// Gives the newest delivery a slot, unless the window is full.
+    #[inline(always)]
+    pub fn open(&mut self, now: Time, arrival: &Arrival, stage: Stage) -> Option<SlotId> {
+        let id = self.first(Stage::Free)?;
+        self.by_tag.push(&mut self.tag_links, id.0);
+        let slot = self.relink(id, stage);
+        (slot.tag, slot.attempt, slot.returns) =
+            (arrival.tag, arrival.attempt.max(1), arrival.returns);
+        (slot.bytes, slot.arrived) = (arrival.bytes.try_into().unwrap_or(u32::MAX), Unhashed(now));
+        Some(id)
+    }
+
+    #[inline(always)]
+    pub fn close(&mut self, id: SlotId) {
+        self.by_tag.remove(&mut self.tag_links, id.0);
+        *self.relink(id, Stage::Free) = FREE;
+    }
+
+    /// Puts the slot at the back of a stage's list.
+    #[inline(always)]
+    pub fn move_to(&mut self, id: SlotId, stage: Stage) {
+        self.relink(id, stage);
+    }
+
+    pub fn set_deadline(&mut self, id: SlotId, deadline: Time) {
+        self.slots[id.index()].deadline = deadline;
+    }
+
+    /// Makes the delivery's next try due, in the process.
+    pub fn retry(&mut self, id: SlotId) {
+        let slot = self.relink(id, Stage::RetryDue);
+        slot.attempt = slot.attempt.saturating_add(1);
+    }
+
+    /// Makes the delivery's ack or reject due.
+    #[inline(always)]
+    pub fn settle(&mut self, id: SlotId, disposition: Disposition) {
+        use Disposition::{DeadLettered, Handled, Retried};
+        let is_ack = matches!(disposition, Handled | Retried | DeadLettered);
+        let stage = if is_ack { Stage::Acking } else { Stage::Rejecting };
+        self.relink(id, stage).disposition = disposition;
+    }
+
+    /// The reject that is due next.
+    #[inline]
+    pub fn next_reject(&self) -> Option<(SlotId, Settlement)> {
+        let id = self.first(Stage::Rejecting)?;
+        let Slot { tag, disposition, .. } = self[id];
+        let settlement = match disposition {
+            Disposition::Oversize => Settlement::Nack { tag, requeue: false },
+            _ => Settlement::Reject { tag, requeue: disposition == Disposition::Requeued },
+        };
+        Some((id, settlement))
+    }
+
+    /// The oldest open delivery if its ack is due, so that a cumulative ack can cover it.
+    #[inline]
+    pub fn oldest_if_acking(&self) -> Option<SlotId> {
+        self.oldest().filter(|&id| self[id].stage == Stage::Acking)
+    }
+
+    /// The slot, if an id from outside names one.
+    #[inline]
+    pub fn get(&self, id: SlotId) -> Option<&Slot> {
+        self.slots.get(id.index())
+    }
+
+    #[inline(always)]
+    pub fn first(&self, stage: Stage) -> Option<SlotId> {
+        self.by_stage[stage as usize].first().map(SlotId)
+    }
+
+    #[inline(always)]
+    pub fn count(&self, stage: Stage) -> u16 {
+        self.by_stage[stage as usize].len()
+    }
+
+    /// The prefetch count in force.
+    #[inline]
+    pub fn capacity(&self) -> NonZeroU16 {
+        self.capacity
+    }
+
+    #[inline]
+    pub fn open_count(&self) -> u16 {
+        self.by_tag.len()
+    }
+
+    #[inline]
+    pub fn buffered(&self) -> u16 {
+        self.count(Stage::Ready) + self.count(Stage::BehindKey)
+    }
+
+    /// The deliveries that a job could start with.
+    #[inline]
+    pub fn runnable(&self) -> u16 {
+        self.count(Stage::RetryDue) + self.count(Stage::Ready)
+    }
+
+    /// The jobs that hold a permit.
+    #[inline]
+    pub fn jobs(&self) -> u16 {
+        self.count(Stage::Running) + self.count(Stage::TimedOut)
+    }
+
+    /// The deliveries that are with a handler.
+    #[inline]
+    pub fn running(&self) -> u16 {
+        self.jobs() + self.count(Stage::Batched)
+    }
+
+    /// The deliveries that wait for a publish to be confirmed.
+    #[inline]
+    pub fn publishing(&self) -> u16 {
+        self.count(Stage::Publishing) + self.count(Stage::Stalled)
+    }
+
+    /// The open slot with the lowest tag.
+    #[inline]
+    pub fn oldest(&self) -> Option<SlotId> {
+        self.by_tag.first().map(SlotId)
+    }
+
+    /// The open slot with the next higher tag.
+    pub fn after(&self, id: SlotId) -> Option<SlotId> {
+        self.tag_links[id.index()].after().map(SlotId)
+    }
+
+    /// The open slots in tag order.
+    pub fn open_slots(&self) -> impl Iterator<Item = SlotId> {
+        self.by_tag.iter(&self.tag_links).map(SlotId)
+    }
+
+    /// Whether each slot is in the lists that it belongs in. Only deserializing can break that.
+    pub fn is_sound(&self) -> bool {
+        let stage_of = |index| self.get(SlotId(index)).map(|slot| slot.stage);
+        let is_sound = |(stage, list): (usize, &List)| {
+            list.is_sound(&self.stage_links, |it| stage_of(it).map(|it| it as usize) == Some(stage))
+        };
+        let listed: usize = self.by_stage.iter().map(|list| usize::from(list.len())).sum();
+        let lengths = [listed, self.slots.len(), self.stage_links.len(), self.tag_links.len()];
+        self.capacity <= MAX_PREFETCH
+            && lengths == [self.capacity.get().into(); 4]
+            && self.by_stage.iter().enumerate().all(is_sound)
+            && self.by_tag.is_sound(&self.tag_links, |index| stage_of(index) != Some(Stage::Free))
+            && self.open_count() == self.capacity.get() - self.count(Stage::Free)
+    }
+
+    #[inline(always)]
+    fn relink(&mut self, id: SlotId, stage: Stage) -> &mut Slot {
+        let slot = &mut self.slots[id.index()];
+        self.by_stage[slot.stage as usize].remove(&mut self.stage_links, id.0);
+        self.by_stage[stage as usize].push(&mut self.stage_links, id.0);
+        slot.stage = stage;
+        slot
+    }
+}
+
+impl core::ops::Index<SlotId> for Window {
+    type Output = Slot;
+
+    #[inline]
+    fn index(&self, id: SlotId) -> &Slot {
+        &self.slots[id.index()]
+    }
+}

@@ -1,0 +1,106 @@
+use alloc::format;
+
+use crate::FaultKind;
+use crate::channel::{ChannelEvent, Progress, Role};
+use crate::port::{Fault, Request};
+
+/// One attempt to connect, and then its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionId {
+    pub role: Role,
+    number: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Connection {
+    /// It is 0 until the first attempt.
+    number: u64,
+    broker: usize,
+    is_connected: bool,
+    is_blocked: bool,
+    progress: Option<Progress>,
+}
+
+/// What the channels of a service know in common of its two connections, one for each [`Role`]:
+/// which broker is tried next, whether a login has ever worked, and whether traffic moves.
+///
+/// Reports about a connection that has since been replaced are ignored.
+#[derive(Clone, Debug, Default)]
+pub struct Connections {
+    brokers: usize,
+    latest: [Connection; 2],
+    /// The broker that last accepted the consuming connection, until the publishing one tries it.
+    working_broker: Option<usize>,
+    has_logged_in: bool,
+}
+
+impl Connections {
+    /// `brokers` is the length of the config's list.
+    pub fn new(brokers: usize) -> Self {
+        Self { brokers, ..Self::default() }
+    }
+
+    /// Replaces the role's connection, and returns the place in the list of the broker to try.
+    ///
+    /// Brokers are tried in turn. The publishing connection first follows the consuming one, since
+    /// replies and copies would otherwise wait out each broker that is down.
+    pub fn next_attempt(&mut self, role: Role) -> (ConnectionId, usize) {
+        let last = &mut self.latest[role as usize];
+        let next = (last.broker + 1).checked_rem(self.brokers).filter(|_| last.number > 0);
+        let broker = self.working_broker.take_if(|_| role == Role::Publisher).or(next).unwrap_or(0);
+        *last = Connection { number: last.number + 1, broker, ..Connection::default() };
+        (ConnectionId { role, number: last.number }, broker)
+    }
+
+    /// Returns what a channel that waited for this attempt is told. Once any login of the service
+    /// has worked, a refusal may be a password change under way, so it is no terminal error.
+    pub fn on_attempt_ended(&mut self, id: ConnectionId, fault: Option<FaultKind>) -> ChannelEvent {
+        match fault {
+            Some(FaultKind::AccessRefused) if !self.has_logged_in => {
+                return ChannelEvent::LoginRefused;
+            }
+            Some(fault) => return ChannelEvent::Ended(fault),
+            None => self.has_logged_in = true,
+        }
+        if let Some(connection) =
+            self.get(id).filter(|it| id.role == Role::Consumer && !it.is_connected)
+        {
+            connection.is_connected = true;
+            self.working_broker = Some(connection.broker);
+        }
+        ChannelEvent::StepDone
+    }
+
+    pub fn on_blocked(&mut self, id: ConnectionId, is_blocked: bool) {
+        self.get(id).into_iter().for_each(|connection| connection.is_blocked = is_blocked);
+    }
+
+    pub fn on_progress(&mut self, id: ConnectionId, progress: Progress) {
+        self.get(id).into_iter().for_each(|connection| connection.progress = Some(progress));
+    }
+
+    /// Whether an alarm blocks the connection, which the broker tells only to channels that are
+    /// open, and the latest confirm on any of its channels.
+    pub fn traffic(&mut self, id: ConnectionId) -> (bool, Option<Progress>) {
+        self.get(id).map_or((false, None), |it| (it.is_blocked, it.progress))
+    }
+
+    fn get(&mut self, id: ConnectionId) -> Option<&mut Connection> {
+        Some(&mut self.latest[id.role as usize]).filter(|connection| connection.number == id.number)
+    }
+}
+
+/// The kind of the fault that ended a channel whose latest request was `asked`.
+///
+/// RabbitMQ 4 refuses an exchange type that it lacks with a 406. RabbitMQ 3 closes the whole
+/// connection, so only the text tells the channel that asked from those that merely lost their link.
+pub fn fault_kind(asked: Option<&Request>, fault: &Fault) -> FaultKind {
+    match asked {
+        Some(Request::DeclareExchange { kind, .. })
+            if fault.text().contains(&format!(" exchange type '{kind}'")) =>
+        {
+            FaultKind::PreconditionFailed
+        }
+        _ => fault.kind(),
+    }
+}

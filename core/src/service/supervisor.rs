@@ -1,0 +1,137 @@
+use alloc::collections::BTreeMap;
+use core::time::Duration;
+
+use crate::Time;
+use crate::consumer::Status;
+
+/// Names a queue from when it is added until it has stopped. It is never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub usize);
+
+/// Something for the driver to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Tell this queue's consumer to shut down, and report when it has stopped.
+    StopQueue(QueueId),
+    /// Close the publisher, by the queues' deadline if they had one, and report when it has closed.
+    ClosePublisher(Option<Time>),
+    /// Close both connections, and give up at this time. The service has then ended.
+    CloseConnections(Time),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum QueueState {
+    Running {
+        is_ready: bool,
+    },
+    /// [`Action::StopQueue`] is due.
+    ToStop,
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Running,
+    StoppingQueues,
+    ClosingPublisher,
+    Ended,
+}
+
+/// Which queues a service has, whether it is ready, and the order in which it stops.
+///
+/// Queues can be added and removed while it runs. One queue's terminal error stops them all. The
+/// publisher closes after the last queue, since handlers use it, and the connections close last.
+#[derive(Clone, Debug, Default)]
+pub struct Supervisor {
+    queues: BTreeMap<QueueId, QueueState>,
+    added: usize,
+    phase: Phase,
+    is_publisher_closed: bool,
+    /// The earliest shutdown deadline of the parts that have stopped.
+    deadline: Option<Time>,
+}
+
+impl Supervisor {
+    /// A queue that is added during a shutdown is stopped at once.
+    pub fn add_queue(&mut self) -> QueueId {
+        let id = QueueId(self.added);
+        self.added += 1;
+        let running = QueueState::Running { is_ready: false };
+        self.queues.insert(id, if self.is_stopping() { QueueState::ToStop } else { running });
+        id
+    }
+
+    /// Stops one queue, and lets the service run on.
+    pub fn remove_queue(&mut self, id: QueueId) {
+        self.change_running(id, QueueState::ToStop);
+    }
+
+    /// A queue's readiness has changed, or it has met a terminal error.
+    pub fn on_queue_status(&mut self, id: QueueId, status: &Status) {
+        self.change_running(id, QueueState::Running { is_ready: status.is_ready() });
+        if status.terminal.is_some() {
+            self.shutdown();
+        }
+    }
+
+    pub fn shutdown(&mut self) {
+        if !self.is_stopping() {
+            self.phase = Phase::StoppingQueues;
+            (0..self.added).for_each(|id| self.remove_queue(QueueId(id)));
+        }
+    }
+
+    /// The deadline of a queue that was removed earlier does not bind the service's shutdown.
+    pub fn on_queue_stopped(&mut self, id: QueueId, deadline: Option<Time>) {
+        self.queues.remove(&id);
+        self.note_deadline(deadline.filter(|_| self.is_stopping()));
+    }
+
+    /// A publisher with no service closes by itself, and then only its connection is left to close.
+    pub fn on_publisher_closed(&mut self, deadline: Option<Time>) {
+        self.note_deadline(deadline);
+        self.shutdown();
+        self.is_publisher_closed = true;
+    }
+
+    /// `close_timeout` is how long the connections' close handshakes may take.
+    pub fn poll_action(&mut self, now: Time, close_timeout: Duration) -> Option<Action> {
+        if let Some((&id, state)) = self.queues.iter_mut().find(|it| *it.1 == QueueState::ToStop) {
+            *state = QueueState::Stopping;
+            return Some(Action::StopQueue(id));
+        }
+        match self.phase {
+            Phase::StoppingQueues if self.queues.is_empty() => {
+                self.phase = Phase::ClosingPublisher;
+                Some(Action::ClosePublisher(self.deadline))
+            }
+            Phase::ClosingPublisher if self.is_publisher_closed => {
+                self.phase = Phase::Ended;
+                self.note_deadline(Some(now + close_timeout));
+                self.deadline.map(Action::CloseConnections)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it has a queue that is not being removed, and all such queues are ready.
+    pub fn is_ready(&self) -> bool {
+        let has = |is_ready| self.queues.values().any(|&it| it == QueueState::Running { is_ready });
+        has(true) && !has(false)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.phase != Phase::Running
+    }
+
+    fn change_running(&mut self, id: QueueId, to: QueueState) {
+        if let Some(state @ QueueState::Running { .. }) = self.queues.get_mut(&id) {
+            *state = to;
+        }
+    }
+
+    fn note_deadline(&mut self, deadline: Option<Time>) {
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+    }
+}

@@ -1,0 +1,5 @@
+//! The publisher's machine, in stories and under random play.
+
+mod harness;
+mod properties;
+mod stories;

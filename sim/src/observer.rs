@@ -1,0 +1,110 @@
+//! Each process's observer and transport, which write what the process does to the journal.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use leveret::observer::{JobObserver, Observer, Started};
+use leveret_core::channel::Role;
+use leveret_core::consumer::{Cause, Control, Publication, Settings, SlotId, Status, Verdict};
+use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Transport};
+
+use crate::broker::ReplicaId;
+use crate::journal::{Event, JobId, Member, ProcessId, Results, SimShared};
+use crate::{lock, panics};
+
+pub(crate) struct ProcessObserver {
+    shared: Arc<SimShared>,
+    process: ProcessId,
+    /// The latest status of each queue, so that only changes are written.
+    statuses: Mutex<Vec<Option<Status>>>,
+}
+
+impl ProcessObserver {
+    pub(crate) fn new(shared: &Arc<SimShared>, process: ProcessId) -> Self {
+        Self { shared: Arc::clone(shared), process, statuses: Mutex::default() }
+    }
+}
+
+impl Transport for ProcessObserver {
+    fn connect(&self, options: ConnectOptions) -> BoxFuture<Result<Arc<dyn Connection>, Fault>> {
+        let publishing = options.name.ends_with("publishing");
+        let connecting = self.shared.net.transport(ReplicaId(self.process)).connect(options);
+        let role = if publishing { Role::Publisher } else { Role::Consumer };
+        self.shared.write(Event::DialledAs(role));
+        connecting
+    }
+}
+
+impl Observer for ProcessObserver {
+    fn subscribed(&self, queue: &str, plan: &Settings) {
+        lock(&self.statuses).push(None);
+        let (process, plan) = (self.process, Box::new(plan.clone()));
+        self.shared.write(Event::Subscribed { process, queue: queue.into(), plan });
+    }
+
+    fn job_started(&self, queue: usize, members: &[Started<'_>]) -> Box<dyn JobObserver> {
+        let member = |started: &Started<'_>| Member {
+            tag: started.delivery.tag,
+            generation: started.ticket.generation,
+            slot: started.ticket.slot,
+            attempt: started.ticket.attempt,
+            redelivered: started.delivery.redelivered,
+            key: started.key,
+            body: started.delivery.message.body.clone(),
+        };
+        let members: Arc<[_]> = members.iter().map(member).collect();
+        let results = members.iter().map(|_| (Verdict::Interrupted, None)).collect();
+        let (shared, worker) = (Arc::clone(&self.shared), self.shared.clock.current_task());
+        lock(&shared.chaos).begin_job(worker, Arc::clone(&members));
+        shared.write(Event::JobStarted { process: self.process, queue, worker, members });
+        let job = shared.jobs_started.fetch_add(1, Ordering::Relaxed);
+        Box::new(ObservedJob { shared, job, results })
+    }
+
+    fn publishing(&self, queue: usize, slot: SlotId, publication: Publication) {
+        // A status marks the end of this delivery's publishes, so the next one must be written even
+        // if it has not changed.
+        lock(&self.statuses)[queue] = None;
+        self.shared.write(Event::Publishing { process: self.process, queue, slot, publication });
+    }
+
+    fn controlled(&self, queue: usize, control: Control) {
+        self.shared.write(Event::Controlled { process: self.process, queue, control });
+    }
+
+    fn observed(&self, queue: usize, status: &Status) {
+        let latest = &mut lock(&self.statuses)[queue];
+        if latest.as_ref() != Some(status) {
+            *latest = Some(*status);
+            let (process, status) = (self.process, Box::new(*status));
+            self.shared.write(Event::Observed { process, queue, status });
+        }
+    }
+}
+
+struct ObservedJob {
+    shared: Arc<SimShared>,
+    job: JobId,
+    /// Each member counts as `Interrupted` until its handler returns.
+    results: Results,
+}
+
+impl JobObserver for ObservedJob {
+    fn returned(&mut self, index: usize, verdict: Verdict, error: Option<&str>) {
+        self.results[index] = (verdict, error.map(str::to_owned));
+    }
+}
+
+impl Drop for ObservedJob {
+    fn drop(&mut self) {
+        let mut results = std::mem::take(&mut self.results);
+        if std::thread::panicking() {
+            let message = panics::take_latest().message;
+            for result in results.iter_mut().filter(|result| result.0 == Verdict::Interrupted) {
+                *result =
+                    (Verdict::Retry { cause: Cause::Panic, after: None }, Some(message.clone()));
+            }
+        }
+        self.shared.write(Event::JobEnded { job: self.job, results });
+    }
+}

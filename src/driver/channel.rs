@@ -1,0 +1,193 @@
+//! One channel after another: a machine's commands become calls of the transport, and the
+//! transport's events become the machine's.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use leveret_core::channel::{ChannelEvent, Command, Generation, Progress, Role, Step};
+use leveret_core::message::Delivery;
+use leveret_core::port::{BoxFuture, Channel, Connection, Event, Fault, Request, Withheld};
+use leveret_core::service::fault_kind;
+
+use super::connections::{Attempt, ConnectionPool};
+use super::event_loop::BATCH;
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each delivery")]
+pub(super) enum Received {
+    /// An event that ends the channel comes with its fault, which has the broker's words.
+    Event(ChannelEvent, Option<Fault>),
+    Delivery(Delivery),
+    Withheld(Withheld),
+}
+
+enum State {
+    Idle,
+    Connecting(BoxFuture<Result<Arc<dyn Connection>, Fault>>),
+    Opening { channel: BoxFuture<Result<Box<dyn Channel>, Fault>>, knows_of_alarm: bool },
+    Open(Box<dyn Channel>),
+}
+
+pub(super) struct ChannelDriver<'a> {
+    role: Role,
+    pool: &'a ConnectionPool,
+    max_body_bytes: u64,
+    generation: Generation,
+    attempt: Option<Attempt>,
+    state: State,
+    last_request: Option<Request>,
+    /// The latest confirm on the connection that this channel's machine knows of.
+    progress: Option<Progress>,
+}
+
+impl<'a> ChannelDriver<'a> {
+    pub(super) fn new(role: Role, pool: &'a ConnectionPool, max_body_bytes: u64) -> Self {
+        let (generation, attempt, last_request, progress) = Default::default();
+        Self {
+            role,
+            pool,
+            max_body_bytes,
+            generation,
+            attempt,
+            state: State::Idle,
+            last_request,
+            progress,
+        }
+    }
+
+    pub(super) fn connection(&self) -> Option<Arc<dyn Connection>> {
+        self.attempt.as_ref()?.connection()
+    }
+
+    /// Uses the channel. If it has ended, the machine will hear of that, and the call is skipped.
+    pub(super) fn with_channel(&mut self, call: impl FnOnce(&mut dyn Channel)) {
+        if let State::Open(channel) = &mut self.state {
+            call(channel.as_mut());
+        }
+    }
+
+    /// `request_for` makes the request of a step that is one.
+    pub(super) fn execute(
+        &mut self,
+        generation: Generation,
+        command: Command,
+        request_for: impl FnOnce(Step) -> Option<Request>,
+    ) {
+        self.generation = generation;
+        match command {
+            Command::Step(Step::Connect) => {
+                let attempt = self.attempt.insert(self.pool.join(self.role));
+                self.state = State::Connecting(attempt.outcome.clone().boxed());
+            }
+            Command::Step(Step::OpenChannel) => {
+                self.state = self.connection().map_or(State::Idle, |connection| State::Opening {
+                    channel: connection.open_channel(),
+                    knows_of_alarm: false,
+                });
+            }
+            Command::Step(step) => {
+                self.last_request = request_for(step);
+                if let (State::Open(channel), Some(request)) = (&mut self.state, &self.last_request)
+                {
+                    if step == Step::Consume {
+                        channel.limit_bodies(self.max_body_bytes);
+                    }
+                    channel.request(request.clone());
+                }
+            }
+            Command::Close => self.with_channel(|channel| channel.close()),
+            Command::Abort => {
+                self.attempt.iter().for_each(Attempt::abort);
+                if !matches!(self.state, State::Open(_)) {
+                    self.state = State::Idle;
+                }
+            }
+        }
+    }
+
+    /// Passes the machine's latest confirm on to the other channels of the connection.
+    pub(super) fn share_progress(&mut self, own: Option<Progress>) {
+        if let (Some(own), Some(attempt)) = (own, &self.attempt)
+            && self.progress.is_none_or(|known| known != own && known.confirmed <= own.confirmed)
+        {
+            self.progress = Some(own);
+            self.pool.decisions().on_progress(attempt.id, own);
+        }
+    }
+
+    /// Passes up to [`BATCH`] events to `each`, whatever state the machine is in, because an error
+    /// queues behind deliveries.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut each: impl FnMut(Generation, Received),
+    ) {
+        let generation = self.generation;
+        if self.role == Role::Publisher {
+            self.read_connection(|event| each(generation, Received::Event(event, None)));
+        }
+        for _ in 0..BATCH {
+            let Poll::Ready(received) = self.poll(cx) else { return };
+            each(generation, received);
+        }
+    }
+
+    /// What other channels have learned of the connection only postpones timeouts, so it is enough
+    /// to look before each round, and nothing needs to wake this one.
+    fn read_connection(&mut self, mut each: impl FnMut(ChannelEvent)) {
+        let (Some(attempt), State::Opening { .. } | State::Open(_)) = (&self.attempt, &self.state)
+        else {
+            return;
+        };
+        let (is_blocked, progress) = self.pool.decisions().traffic(attempt.id);
+        if let Some(progress) = progress.filter(|&it| self.progress.replace(it) != Some(it)) {
+            each(ChannelEvent::Progress(progress));
+        }
+        if let State::Opening { knows_of_alarm, .. } = &mut self.state
+            && std::mem::replace(knows_of_alarm, is_blocked) != is_blocked
+        {
+            each(ChannelEvent::Blocked(is_blocked));
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Received> {
+        let Some(Attempt { id, .. }) = self.attempt else { return Poll::Pending };
+        let step = match &mut self.state {
+            State::Idle => return Poll::Pending,
+            State::Connecting(attempt) => {
+                let fault = ready!(attempt.poll_unpin(cx)).err();
+                self.state = State::Idle;
+                let event =
+                    self.pool.decisions().on_attempt_ended(id, fault.as_ref().map(Fault::kind));
+                return Poll::Ready(Received::Event(event, fault));
+            }
+            State::Opening { channel, .. } => ready!(channel.poll_unpin(cx)).map(|channel| {
+                self.state = State::Open(channel);
+                ChannelEvent::StepDone
+            }),
+            State::Open(channel) => match ready!(channel.poll_event(cx)) {
+                Event::Delivered(delivery) => return Poll::Ready(Received::Delivery(delivery)),
+                Event::Withheld(withheld) => return Poll::Ready(Received::Withheld(withheld)),
+                Event::Confirmed(id, confirm) => Ok(ChannelEvent::Confirmed(id, confirm)),
+                Event::Answered(_) => Ok(ChannelEvent::StepDone),
+                Event::Cancelled => Ok(ChannelEvent::Cancelled),
+                Event::Blocked(is_blocked) if self.role == Role::Publisher => {
+                    self.pool.decisions().on_blocked(id, is_blocked);
+                    Ok(ChannelEvent::Blocked(is_blocked))
+                }
+                Event::Closed(fault) => Err(fault),
+                _ => {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            },
+        };
+        Poll::Ready(step.map(|event| Received::Event(event, None)).unwrap_or_else(|fault| {
+            self.state = State::Idle;
+            let kind = fault_kind(self.last_request.take().as_ref(), &fault);
+            Received::Event(ChannelEvent::Ended(kind), Some(fault))
+        }))
+    }
+}

@@ -1,0 +1,128 @@
+//! Makes the connections that the core's [`Connections`] asks for, and shares them between channels.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, Aborted, Shared, abortable, join_all};
+use leveret_core::FaultKind;
+use leveret_core::channel::Role;
+use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Transport};
+use leveret_core::service::{ConnectionId, Connections};
+
+use crate::base::lock;
+use crate::broker::credentials::Provider;
+use crate::config::ServiceSpec;
+
+type Connected = Result<Arc<dyn Connection>, Fault>;
+
+pub(super) struct ConnectionPool {
+    spec: Arc<ServiceSpec>,
+    transport: Arc<dyn Transport>,
+    provider: Option<Provider>,
+    decisions: Mutex<Connections>,
+    /// The latest attempt of each role.
+    attempts: [Mutex<Option<Attempt>>; 2],
+}
+
+/// One attempt to connect, and then its connection.
+#[derive(Clone)]
+pub(super) struct Attempt {
+    pub(super) id: ConnectionId,
+    pub(super) outcome: Shared<BoxFuture<Connected>>,
+    abort: AbortHandle,
+}
+
+impl ConnectionPool {
+    pub(super) fn new(
+        spec: Arc<ServiceSpec>,
+        transport: Arc<dyn Transport>,
+        provider: Option<Provider>,
+    ) -> Self {
+        let decisions = Mutex::new(Connections::new(spec.endpoints.len()));
+        Self { spec, transport, provider, decisions, attempts: Default::default() }
+    }
+
+    pub(super) fn decisions(&self) -> MutexGuard<'_, Connections> {
+        lock(&self.decisions)
+    }
+
+    /// The role's attempt that is under way or whose connection is open, or else a new one.
+    pub(super) fn join(&self, role: Role) -> Attempt {
+        let latest = lock(&self.attempts[role as usize]).clone();
+        if let Some(attempt) = latest {
+            if attempt.is_alive() {
+                return attempt;
+            }
+            attempt.abort();
+        }
+        let (id, broker) = self.decisions().next_attempt(role);
+        let attempt = self.connect(id, broker);
+        lock(&self.attempts[role as usize]).insert(attempt).clone()
+    }
+
+    /// Closes the open connections with their handshakes.
+    pub(super) async fn close(&self) {
+        let connections = self.attempts.iter().filter_map(|it| lock(it).as_ref()?.connection());
+        join_all(connections.filter(|it| it.is_open()).map(|it| it.close())).await;
+    }
+
+    fn connect(&self, id: ConnectionId, broker: usize) -> Attempt {
+        let endpoint = self.spec.endpoints.get(broker).cloned();
+        let at = endpoint.as_ref().map_or_else(String::new, |endpoint| format!("{endpoint}: "));
+        let duty = if id.role == Role::Consumer { "consuming" } else { "publishing" };
+        let name = format!("{} {duty}", self.spec.name);
+        let mut options = ConnectOptions::new(endpoint, self.spec.heartbeat, name);
+        let (provider, transport) = (self.provider.clone(), Arc::clone(&self.transport));
+        let is_asking = Arc::new(AtomicBool::new(provider.is_some()));
+        let was_asking = Arc::clone(&is_asking);
+        let (connecting, abort) = abortable(async move {
+            if let Some(provider) = provider {
+                provider().await?.apply(&mut options);
+                is_asking.store(false, Ordering::Release);
+            }
+            transport.connect(options).await
+        });
+        let outcome = connecting.map(move |ended| match ended {
+            Ok(connected) => connected.map_err(|it| Fault::new(it.kind(), format!("{at}{it}"))),
+            // The machine knows only that connecting took too long, so the cause is logged here.
+            Err(Aborted) => {
+                let was_asking = was_asking.load(Ordering::Acquire);
+                let why = if was_asking {
+                    "the credentials provider gave no answer"
+                } else {
+                    "no answer"
+                };
+                tracing::warn!("an attempt to connect was given up: {at}{why}");
+                Err(Fault::new(FaultKind::Disconnected, format!("{at}{why}")))
+            }
+        });
+        Attempt { id, outcome: outcome.boxed().shared(), abort }
+    }
+}
+
+impl Drop for ConnectionPool {
+    fn drop(&mut self) {
+        self.attempts.iter().filter_map(|it| lock(it).take()).for_each(|attempt| attempt.abort());
+    }
+}
+
+impl Attempt {
+    pub(super) fn connection(&self) -> Option<Arc<dyn Connection>> {
+        self.outcome.peek()?.as_ref().ok().cloned()
+    }
+
+    /// Ends the attempt, or shuts its socket, for every channel that has joined it.
+    pub(super) fn abort(&self) {
+        self.abort.abort();
+        // One poll makes an unfinished attempt drop its socket now.
+        if let Some(Ok(connection)) = self.outcome.clone().now_or_never() {
+            connection.abort();
+        }
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.abort.is_aborted()
+            && self.outcome.peek().is_none_or(|ended| ended.as_ref().is_ok_and(|it| it.is_open()))
+    }
+}

@@ -1,0 +1,327 @@
+//! Drives one queue's [`Consumer`](leveret_core::consumer::Consumer): events go in, and its actions
+//! become settlements, publishes and signals to workers.
+
+use std::sync::Arc;
+use std::task::Context;
+
+use futures_util::FutureExt;
+use leveret_core::channel::{ChannelEvent, Generation, Role};
+use leveret_core::consumer::{
+    Action, Arrival, Counters, Input, Phase, Publication, SlotId, SlotUpdate, Status, Ticket,
+};
+use leveret_core::port::{BoxFuture, Fault};
+use leveret_core::{Confirm, Time};
+
+use super::channel::{ChannelDriver, Received};
+use super::connections::ConnectionPool;
+use super::event_loop::{BATCH, Driver, Round};
+use super::queue::{QueueShared, QueueState, SlotData};
+use super::worker::{AnyWork, Worker};
+use super::worker_pool::{Signal, Wakeup};
+use super::{ServiceShared, outgoing, reply_check};
+use crate::base::Error;
+use crate::broker::{Outgoing, copy};
+use crate::handler::{self, DeliveryBox, Detail};
+use crate::observe::explain;
+use crate::observe::log::{self, StatusLog};
+use crate::observe::snapshot::Report;
+
+pub(super) struct ConsumerDriver<'a> {
+    queue: Arc<QueueShared>,
+    work: Arc<dyn AnyWork>,
+    service: &'a ServiceShared,
+    consuming: ChannelDriver<'a>,
+    publishing: ChannelDriver<'a>,
+    /// The fixed reply queues, until the check that they exist has started.
+    reply_queues: Vec<String>,
+    reply_check: Option<BoxFuture<()>>,
+    log: StatusLog,
+    /// The counters when the shutdown began, and how many handlers it has cut short.
+    before_stop: Option<Counters>,
+    interrupted: u16,
+    spares: Vec<DeliveryBox>,
+    /// The slots that the last round published for. They are taken out so that their messages are
+    /// made outside the lock, and are put back by the next round.
+    borrowed: Vec<(SlotId, SlotData)>,
+
+    // These are empty between rounds, and are kept for their capacity.
+    inputs: Vec<(Input, Option<DeliveryBox>)>,
+    faults: Vec<(Role, Fault)>,
+    actions: Vec<Action>,
+    wakeups: Vec<Wakeup>,
+}
+
+impl<'a> ConsumerDriver<'a> {
+    pub(super) fn new(
+        queue: Arc<QueueShared>,
+        (work, reply_queues): (Arc<dyn AnyWork>, Vec<String>),
+        service: &'a ServiceShared,
+        pool: &'a ConnectionPool,
+    ) -> Self {
+        let channel = |role| ChannelDriver::new(role, pool, queue.spec.settings.max_message_bytes);
+        Self {
+            consuming: channel(Role::Consumer),
+            publishing: channel(Role::Publisher),
+            queue,
+            work,
+            service,
+            reply_queues,
+            reply_check: None,
+            log: StatusLog::default(),
+            before_stop: None,
+            interrupted: 0,
+            spares: Vec::new(),
+            borrowed: Vec::new(),
+            inputs: Vec::new(),
+            faults: Vec::new(),
+            actions: Vec::new(),
+            wakeups: Vec::new(),
+        }
+    }
+
+    /// Gives the consumer its inputs, and keeps or releases their messages as it says.
+    fn handle_inputs(&mut self, state: &mut QueueState, now: Time) {
+        self.spares.append(&mut state.slots.spares);
+        self.borrowed.drain(..).for_each(|(slot, data)| *state.slots.get(slot) = data);
+        self.faults.iter().for_each(|(role, fault)| state.errors.note(*role, fault));
+        for (input, delivery) in self.inputs.drain(..) {
+            let update = match input {
+                Input::Delivered(_)
+                | Input::Channel { event: ChannelEvent::Confirmed(_, Confirm::Taken), .. } => {
+                    state.consumer.handle(now, input)
+                }
+                _ => handle_possible_failure(state, now, input),
+            };
+            match (update, delivery) {
+                (SlotUpdate::Keep(slot), Some(delivery)) => {
+                    let data = state.slots.get(slot);
+                    (data.delivery, data.arrived) = (Some(delivery), Some(now));
+                }
+                (SlotUpdate::Release(slot), _) => state.slots.release(slot),
+                _ => {}
+            }
+        }
+    }
+
+    /// Polls the consumer's actions, and does the part of each that needs the lock.
+    fn poll_actions(&mut self, state: &mut QueueState, now: Time) {
+        while self.actions.len() < BATCH
+            && let Some(action) = state.consumer.poll_action(now)
+        {
+            match action {
+                Action::Settle { slot, .. } => state.slots.release(slot),
+                Action::Publish { slot, .. } => {
+                    self.borrowed.push((slot, std::mem::take(state.slots.get(slot))))
+                }
+                Action::Forget(_) => state.slots.release_all(),
+                Action::TimeOut(slot) => {
+                    state.workers.signal(
+                        state.slots.get(slot).worker,
+                        Signal::TimeOut,
+                        &mut self.wakeups,
+                    );
+                }
+                Action::DropHandlers => {
+                    let Status { stopping, stages, .. } = state.consumer.status();
+                    self.interrupted =
+                        self.interrupted.max(if stopping { stages.running } else { 0 });
+                    state.workers.drop_handlers(&mut self.wakeups);
+                }
+                Action::Channel { .. } => {}
+            }
+            self.actions.push(action);
+        }
+    }
+
+    /// Does the part of each action that needs the transport.
+    fn carry_out(&mut self, status: &Status) {
+        let Self { queue, consuming, publishing, .. } = self;
+        let mut next_borrowed = 0;
+        for action in self.actions.drain(..) {
+            match action {
+                Action::Settle { settlement, .. } => {
+                    log::settlement(&queue.spec, settlement);
+                    consuming.with_channel(|channel| channel.settle(settlement));
+                }
+                Action::Publish { id, generation, slot, publication, attempt, release } => {
+                    queue
+                        .observer
+                        .iter()
+                        .for_each(|it| it.publishing(queue.id.0, slot, publication));
+                    let frame_max = || Some(publishing.connection()?.frame_max());
+                    let data = &self.borrowed[next_borrowed].1;
+                    let messages =
+                        outgoing::messages(queue, data, (publication, attempt), frame_max);
+                    for (id, made) in (0..).map(|part| id.part(part)).zip(messages) {
+                        if let Some(Outgoing { message, mandatory }) = made {
+                            publishing
+                                .with_channel(|channel| channel.publish(id, message, mandatory));
+                        } else {
+                            let event = ChannelEvent::Confirmed(id, Confirm::Unsendable);
+                            self.inputs.push((
+                                Input::Channel { role: Role::Publisher, generation, event },
+                                None,
+                            ));
+                        }
+                    }
+                    if release {
+                        self.borrowed[next_borrowed].1 = SlotData::default();
+                    }
+                    next_borrowed += 1;
+                }
+                Action::Channel { role, generation, command } => {
+                    let channel =
+                        if role == Role::Consumer { &mut *consuming } else { &mut *publishing };
+                    let request_for =
+                        |step| queue.spec.request_for(step, status.limits.prefetch_count);
+                    channel.execute(generation, command, request_for);
+                }
+                Action::Forget(generation) => queue.scope.cancel(generation),
+                Action::TimeOut(_) | Action::DropHandlers => {}
+            }
+        }
+    }
+
+    fn wake_workers(&mut self) {
+        for wakeup in self.wakeups.drain(..) {
+            match wakeup {
+                Wakeup::Wake(signal) => signal.waker.wake(),
+                Wakeup::Spawn(id, signal) => {
+                    let worker = Worker::new(Arc::clone(&self.queue), id, signal);
+                    self.queue.scope.runtime.spawn(Arc::clone(&self.work).start(worker));
+                }
+            }
+        }
+    }
+
+    /// Tells the supervisor, the log and the metrics what has changed.
+    fn report(&mut self, status: &Status) {
+        let (queue, last) = (&self.queue, self.log.last());
+        if status.stopping && self.before_stop.is_none() {
+            self.before_stop = Some(last.map(|last| last.counters).unwrap_or_default());
+        }
+        let summary = |status: &Status| (status.is_ready(), status.terminal.is_some());
+        if last.map(summary) != Some(summary(status)) {
+            self.service.update(|supervisor| supervisor.on_queue_status(queue.id, status));
+        }
+        if status.is_ready() && !self.reply_queues.is_empty() {
+            let (name, queues) = (queue.spec.name.clone(), std::mem::take(&mut self.reply_queues));
+            let check = |connection| reply_check::warn_of_missing(connection, name, queues).boxed();
+            self.reply_check = self.consuming.connection().map(check);
+        }
+        self.log.update(&queue.spec.name, status, self.faults.drain(..), || queue.snapshot());
+        queue.update_meters();
+    }
+}
+
+impl Driver for ConsumerDriver<'_> {
+    type Output = (Report, Option<Error>);
+
+    fn read_events(&mut self, cx: &mut Context<'_>) -> bool {
+        let Self { queue, consuming, publishing, inputs, faults, spares, .. } = self;
+        for (role, channel) in [(Role::Publisher, publishing), (Role::Consumer, consuming)] {
+            channel.read(cx, |generation, received| match received {
+                Received::Delivery(delivery) => {
+                    let cx = || handler::Context {
+                        scope: Arc::clone(&queue.scope),
+                        ticket: Ticket::BLANK,
+                        delivery,
+                    };
+                    let mut cx = spares.pop().unwrap_or_default().filled(cx);
+                    inputs.push((Input::Delivered(arrival(queue, generation, &mut cx)), Some(cx)));
+                }
+                Received::Withheld(withheld) => {
+                    log::withheld(&queue.spec, withheld);
+                    let (tag, bytes) = (withheld.tag, withheld.body_bytes);
+                    let arrival =
+                        Arrival { generation, tag, bytes, key: None, attempt: 1, returns: 0 };
+                    inputs.push((Input::Withheld(arrival), None));
+                }
+                Received::Event(event, fault) => {
+                    inputs.push((Input::Channel { role, generation, event }, None));
+                    faults.extend(fault.map(|fault| (role, fault)));
+                }
+            });
+        }
+        !inputs.is_empty()
+    }
+
+    fn run_round(&mut self, cx: &mut Context<'_>) -> Round<Self::Output> {
+        let queue = Arc::clone(&self.queue);
+        let (mut state, now) = queue.lock();
+        self.handle_inputs(&mut state, now);
+        self.poll_actions(&mut state, now);
+        let QueueState { consumer, workers, driver, .. } = &mut *state;
+        let (status, deadline, progress) =
+            (consumer.status(), consumer.deadline(now), consumer.progress());
+        workers.wake_for(
+            consumer.claimable(now).into(),
+            status.limits.concurrency.get().into(),
+            &mut self.wakeups,
+        );
+        driver.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+        drop(state);
+
+        let has_more = self.actions.len() == BATCH;
+        self.report(&status);
+        self.wake_workers();
+        self.carry_out(&status);
+        self.publishing.share_progress(progress);
+        queue.observer.iter().for_each(|observer| observer.observed(queue.id.0, &status));
+        self.reply_check.take_if(|check| check.poll_unpin(cx).is_ready());
+        match status.phase {
+            _ if has_more => Round::Again,
+            Phase::Stopped => {
+                self.service.update(|supervisor| {
+                    supervisor.on_queue_stopped(queue.id, status.stop_deadline)
+                });
+                let error = status
+                    .terminal
+                    .map(|why| explain::error(&queue.spec, why, &queue.lock().0.errors));
+                Round::Stopped((
+                    Report::new(&self.before_stop.unwrap_or_default(), &status, self.interrupted),
+                    error,
+                ))
+            }
+            _ => Round::Idle(deadline.map(|(time, _)| time)),
+        }
+    }
+}
+
+/// Whether the queue has stopped or the service's future was dropped, no worker outlives its driver.
+impl Drop for ConsumerDriver<'_> {
+    fn drop(&mut self) {
+        self.queue.lock().0.workers.close(&mut self.wakeups);
+        self.queue.meters.close();
+        self.queue.scope.cancel(Generation(u64::MAX));
+        self.wake_workers();
+    }
+}
+
+#[inline]
+fn arrival(queue: &QueueShared, generation: Generation, cx: &mut handler::Context) -> Arrival {
+    let (settings, delivery) = (&queue.spec.settings, &mut cx.delivery);
+    let (attempt, returns) = copy::on_arrival(delivery, &queue.spec.name, settings.on_failure);
+    let bytes = delivery.message.body.len() as u64;
+    // The key function is the user's, and must not see an oversize body either.
+    let key =
+        (bytes <= settings.max_message_bytes).then(|| queue.key(&delivery.message, queue.key_seed));
+    Arrival { generation, tag: delivery.tag, bytes, key: key.flatten(), attempt, returns }
+}
+
+/// If the input makes a reply or an emit fail for good, its messages are replaced with an error that
+/// names the one at fault. The log, the snapshot and the delivery's copy then show that error.
+fn handle_possible_failure(state: &mut QueueState, now: Time, input: Input) -> SlotUpdate {
+    let failures = state.consumer.status().counters.failed_publishes;
+    let update = state.consumer.handle(now, input);
+    let status = state.consumer.status();
+    if let Some(failed) = status.last_failed_publish
+        && status.counters.failed_publishes > failures
+        && update != SlotUpdate::Unchanged
+        && !matches!(failed.publication, Publication::Copy { .. })
+    {
+        let detail = &mut state.slots.get(failed.slot).detail;
+        *detail = Detail::Error(state.errors.note_failed_output(failed, detail.output()));
+    }
+    update
+}

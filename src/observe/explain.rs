@@ -1,0 +1,248 @@
+//! A consumer's status in words. Text from a broker or a handler is always quoted and escaped.
+
+use std::time::Duration;
+
+use leveret_core::channel::{Role, Step};
+use leveret_core::consumer::{
+    Bottleneck, Consumer, EndReason, FailedPublish, Intake, Phase, Publication, PublishFailure,
+    Status, Terminal,
+};
+use leveret_core::port::{Fault, Request};
+use leveret_core::{FaultKind, Time};
+
+use super::advice::diagnosis;
+use super::snapshot::{Limits, QueueSnapshot, QueueState};
+use crate::base::text::clipped;
+use crate::base::{Error, ErrorKind};
+use crate::broker::Outgoing;
+use crate::broker::mismatch::explain_mismatch;
+use crate::config::QueueSpec;
+
+/// The texts of a queue's latest errors. Its consumer knows only their kinds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct LastErrors {
+    consumer_fault: String,
+    publisher_fault: Option<String>,
+    /// The latest emit that failed, and the name of the message at fault.
+    emit: Option<(FailedPublish, String)>,
+    pub(crate) fatal: Option<String>,
+}
+
+impl LastErrors {
+    pub(crate) fn note(&mut self, role: Role, fault: &Fault) {
+        let text = (fault.kind() != FaultKind::Requested).then(|| fault.text().to_owned());
+        match (role, text) {
+            (Role::Consumer, Some(text)) => self.consumer_fault = text,
+            (Role::Consumer, None) => {}
+            (Role::Publisher, text) => self.publisher_fault = text,
+        }
+    }
+
+    /// Notes that a handler's reply or emit has failed, and returns the error for its delivery.
+    pub(crate) fn note_failed_output(
+        &mut self,
+        failed: FailedPublish,
+        output: &[Outgoing],
+    ) -> String {
+        if let Publication::Emit { messages } = failed.publication {
+            let name =
+                match failed.part.and_then(|part| Some((part + 1, output.get(usize::from(part))?)))
+                {
+                    Some((number, message)) => format!("{message}, number {number} of {messages}"),
+                    None => format!("one of {messages} messages"),
+                };
+            self.emit = Some((failed, name));
+        }
+        clipped(&self.why(failed))
+    }
+
+    fn why(&self, failed: FailedPublish) -> String {
+        let (why, has_fault) = match failed.failure {
+            PublishFailure::Returned => {
+                ("the publish was returned, since no queue exists at its address", false)
+            }
+            PublishFailure::Nacked => {
+                ("the publish was nacked, as it is when its queue is full", false)
+            }
+            PublishFailure::Unsendable => {
+                ("the publish has a name or headers that do not fit in a frame", false)
+            }
+            PublishFailure::TimedOut => {
+                ("the publish was not confirmed within confirm_timeout", true)
+            }
+            PublishFailure::ChannelEnded => {
+                ("the publishing channel closed before the confirm", true)
+            }
+            PublishFailure::Refused(_) => {
+                ("the broker closed the publishing channel over it", true)
+            }
+        };
+        let name = self
+            .emit
+            .as_ref()
+            .filter(|(emit, _)| *emit == failed)
+            .map(|(_, name)| format!(" ({name})"));
+        let fault =
+            self.publisher_fault.as_ref().filter(|_| has_fault).map(|fault| format!(": {fault:?}"));
+        format!("{why}{}{}", name.unwrap_or_default(), fault.unwrap_or_default())
+    }
+}
+
+/// What is read under a queue's lock, to be made into a snapshot outside it.
+pub(crate) struct Reading {
+    status: Status,
+    limit: Bottleneck,
+    oldest_unacked: Option<Duration>,
+    errors: LastErrors,
+    /// The queue is no longer served, even if its consumer had no time to stop.
+    gone: bool,
+}
+
+impl Reading {
+    pub(crate) fn of(consumer: &Consumer, now: Time, errors: &LastErrors, gone: bool) -> Self {
+        // The age is cut to whole milliseconds, so that a snapshot equals what it is read back as.
+        let age = |arrived| {
+            Duration::from_millis(now.since(arrived).as_millis().try_into().unwrap_or(u64::MAX))
+        };
+        let (status, oldest_unacked) = (consumer.status(), consumer.oldest_arrival().map(age));
+        Self { status, limit: consumer.diagnose(now), oldest_unacked, errors: errors.clone(), gone }
+    }
+}
+
+pub(crate) fn snapshot(spec: &QueueSpec, reading: &Reading) -> QueueSnapshot {
+    let &Reading { ref status, limit, oldest_unacked, ref errors, gone } = reading;
+    let state = match status.phase {
+        _ if gone => QueueState::Stopped,
+        Phase::Stopped => QueueState::Stopped,
+        _ if status.stopping => QueueState::Stopping,
+        _ if !matches!(status.intake, Intake::Open | Intake::Resizing) => QueueState::Paused,
+        Phase::Opening(_) => QueueState::Opening,
+        Phase::Consuming => QueueState::Consuming,
+        Phase::BackingOff => QueueState::BackingOff,
+        _ => QueueState::Recovering,
+    };
+    let ready = state == QueueState::Consuming;
+    let reason = (!ready).then(|| {
+        let doing = if gone { "stopped".to_owned() } else { doing(spec, status) };
+        match (status.terminal, status.end_reason) {
+            (Some(terminal), _) => {
+                format!("{doing} after an error: {}", error(spec, terminal, errors))
+            }
+            (None, Some(why)) => format!("{doing}, because {}", end_reason(spec, why, errors)),
+            (None, None) => doing,
+        }
+    });
+    let limits = Limits::new(status.limits);
+    QueueSnapshot {
+        diagnosis: diagnosis(if gone { Bottleneck::NotConsuming } else { limit }, status, &limits),
+        limits,
+        intake: status.intake,
+        oldest_unacked: oldest_unacked.filter(|_| !gone),
+        name: spec.name.clone(),
+        state,
+        generation: status.generation.0,
+        ready,
+        reason,
+        blocked: status.blocked,
+        stalled: status.stalled,
+        last_failed_publish: status
+            .last_failed_publish
+            .map(|why| failed_publish(spec, why, errors)),
+        deliveries: status.stages,
+        counters: status.counters,
+    }
+}
+
+fn doing(spec: &QueueSpec, status: &Status) -> String {
+    let (jobs, publishing) = (status.jobs, status.stages.publishing);
+    match (status.intake, status.stopping) {
+        (Intake::Paused, false) if jobs > 0 => return format!("pausing after {jobs} handlers"),
+        (Intake::Paused, false) if status.stages.open() > 0 => {
+            return format!("paused, and still holding {} deliveries", status.stages.open());
+        }
+        (Intake::Paused, false) => return "paused".to_owned(),
+        (Intake::Tripped, false) => {
+            return "paused by the breaker, as handlers keep failing".to_owned();
+        }
+        (Intake::Probing, false) if status.phase == Phase::Consuming => {
+            return "the breaker tries one message".to_owned();
+        }
+        (Intake::Resizing, false) if !matches!(status.phase, Phase::Opening(_)) => {
+            return format!("changing prefetch_count after {jobs} handlers");
+        }
+        _ => {}
+    }
+    match status.phase {
+        Phase::Opening(at) => step(spec, at),
+        Phase::Consuming => format!("stopping after {jobs} handlers and {publishing} publishes"),
+        Phase::Closing => format!("waiting for the channel to close and {jobs} handlers to end"),
+        Phase::Aborting => format!("waiting for the socket to shut and {jobs} handlers to end"),
+        Phase::Draining => format!("waiting for {jobs} handlers of the lost generation to end"),
+        Phase::BackingOff => "waiting to try again".to_owned(),
+        _ => "stopped".to_owned(),
+    }
+}
+
+fn step(spec: &QueueSpec, step: Step) -> String {
+    match (step, spec.request_for(step, spec.settings.prefetch_count)) {
+        (_, Some(Request::DeclareQueue { name, .. } | Request::CheckQueue { name })) => {
+            format!("declaring queue {name:?}")
+        }
+        (_, Some(Request::DeclareExchange { name, .. } | Request::CheckExchange { name })) => {
+            format!("declaring exchange {name:?}")
+        }
+        (_, Some(Request::Bind { exchange, .. })) => format!("binding to exchange {exchange:?}"),
+        (Step::Connect, _) => "connecting".to_owned(),
+        (Step::Qos, _) => "setting the prefetch count".to_owned(),
+        (Step::Consume, _) => "subscribing".to_owned(),
+        (Step::Cancel, _) => "cancelling the consumer".to_owned(),
+        _ => "opening a channel".to_owned(),
+    }
+}
+
+fn end_reason(spec: &QueueSpec, end_reason: EndReason, errors: &LastErrors) -> String {
+    let fault = &errors.consumer_fault;
+    match end_reason {
+        EndReason::Fault { step: Some(at), .. } => format!("{} failed: {fault:?}", step(spec, at)),
+        EndReason::TimedOut(at) => format!("{} got no answer within step_timeout", step(spec, at)),
+        EndReason::Cancelled => {
+            "the broker cancelled the consumer, as it does when the queue is deleted".to_owned()
+        }
+        EndReason::TagOutOfOrder => "a delivery tag came out of order".to_owned(),
+        EndReason::WindowExceeded => "the broker sent more than prefetch_count".to_owned(),
+        _ => format!("the channel was lost: {fault:?}"),
+    }
+}
+
+fn failed_publish(spec: &QueueSpec, failed: FailedPublish, errors: &LastErrors) -> String {
+    let what = match failed.publication {
+        Publication::Reply(_) => "a reply".to_owned(),
+        Publication::Emit { .. } => "an emitted message".to_owned(),
+        Publication::Copy { target, .. } => {
+            format!("a copy for {:?}", spec.target(target).map_or("", |queue| &queue.name))
+        }
+    };
+    format!("{what} failed: {}", errors.why(failed))
+}
+
+pub(crate) fn error(spec: &QueueSpec, terminal: Terminal, errors: &LastErrors) -> Error {
+    let (queue, fault) = (&spec.name, &errors.consumer_fault);
+    let (kind, text) = match terminal {
+        Terminal::CredentialsRefused => {
+            (ErrorKind::Credentials, format!("the broker refused the credentials: {fault:?}"))
+        }
+        Terminal::Mismatch { declaration } => {
+            let request = spec.declarations.get(usize::from(declaration));
+            let text = request.map(|request| explain_mismatch(request, fault));
+            (ErrorKind::Topology, text.unwrap_or_default())
+        }
+        Terminal::Fatal => {
+            let why = errors.fatal.as_deref().unwrap_or_default();
+            (ErrorKind::Fatal, format!("a fatal outcome on queue {queue:?}: {why:?}"))
+        }
+        Terminal::WorkerLost => {
+            (ErrorKind::Runtime, format!("the executor dropped a worker of queue {queue:?}"))
+        }
+    };
+    Error::new(kind, text)
+}

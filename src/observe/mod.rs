@@ -1,0 +1,15 @@
+//! What a service shows of itself: logs, snapshots, metrics, trace context and recordings.
+//! Nothing here can change what the driver does.
+
+mod advice;
+pub(crate) mod explain;
+pub(crate) mod log;
+#[cfg_attr(not(feature = "metrics"), path = "no_meters.rs")]
+pub(crate) mod meters;
+#[doc(hidden)]
+pub mod observer;
+#[cfg(feature = "opentelemetry")]
+pub(crate) mod otel;
+pub mod recording;
+pub mod snapshot;
+pub(crate) mod trace_context;

@@ -1,0 +1,37 @@
+//! Where the simulator watches a service from. It changes with `leveret-sim`, and is no public API.
+
+use leveret_core::consumer::{
+    Control, Key, Publication, Settings, SlotId, Status, Ticket, Verdict,
+};
+use leveret_core::message::Delivery;
+
+/// Watches one service, and cannot change what it does. It is never called under a lock.
+pub trait Observer: Send + Sync {
+    /// A queue is about to be served. Later calls name it by its place in this sequence.
+    fn subscribed(&self, queue: &str, settings: &Settings);
+
+    /// A job starts, before anything is decoded. What this returns is dropped with the handler.
+    fn job_started(&self, queue: usize, members: &[Started<'_>]) -> Box<dyn JobObserver>;
+
+    /// A reply, an emit or a copy is about to be sent for the delivery that last ran in `slot`.
+    fn publishing(&self, queue: usize, slot: SlotId, publication: Publication);
+
+    /// The consumer is about to be given this.
+    fn controlled(&self, queue: usize, control: Control);
+
+    /// The consumer has taken inputs, and its actions have been carried out.
+    fn observed(&self, queue: usize, status: &Status);
+}
+
+/// One delivery of a job.
+pub struct Started<'a> {
+    pub delivery: &'a Delivery,
+    pub ticket: Ticket,
+    /// It is worked out from the message anew, and is the same in every replica.
+    pub key: Option<Key>,
+}
+
+pub trait JobObserver: Send {
+    /// The member at `index` has this outcome. One whose handler panics or is dropped has none.
+    fn returned(&mut self, index: usize, verdict: Verdict, error: Option<&str>);
+}

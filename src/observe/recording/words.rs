@@ -1,0 +1,153 @@
+//! Entries in plain words.
+
+use leveret_core::{PublishId, Settlement, consumer};
+
+use super::schema::{
+    Action, Arrival, Command, Control, Entry, Generation, Input, Publication, Role, Step, Stored,
+    Target, Ticket, Verdict,
+};
+use crate::broker::copy::reason;
+
+/// Nothing is said of a call in which nothing happened.
+pub(super) fn step(entry: Entry) -> Option<String> {
+    match entry {
+        Entry::Handled(handled, _) => Some(input(handled)),
+        Entry::Polled(polled) => polled.map(action),
+        Entry::Claimed => None,
+        Entry::Ticket(Ticket { tag, attempt, .. }) => {
+            Some(format!("start a handler on tag {}, try {attempt}", tag.0))
+        }
+    }
+}
+
+/// Two entries in words, or with all their fields if the words would be the same.
+pub(super) fn difference(entries: [Option<Entry>; 2]) -> [String; 2] {
+    let words = entries.map(|entry| entry.and_then(step).unwrap_or_else(|| "nothing".to_owned()));
+    if words[0] == words[1] { entries.map(|entry| format!("{entry:?}")) } else { words }
+}
+
+fn input(input: Input) -> String {
+    match input {
+        Input::StepDone(role, generation) => {
+            format!("{} has taken its step", channel(role, generation))
+        }
+        Input::Ended(role, generation, fault) => {
+            format!("{} has ended: {fault:?}", channel(role, generation))
+        }
+        Input::LoginRefused(..) => "the broker refuses the first login".to_owned(),
+        Input::Cancelled(_) => "the broker cancels the consumer".to_owned(),
+        Input::Delivered(arrival) | Input::Redelivered { arrival, .. } => {
+            let Arrival { tag, bytes, key, attempt, .. } = arrival;
+            let key = key.map(|key| format!(", key {:016x}", key.hash)).unwrap_or_default();
+            format!("tag {} arrives: {bytes} bytes, try {attempt}{key}", tag.0)
+        }
+        Input::Withheld(Arrival { tag, bytes, .. }) => {
+            format!("tag {} arrives, oversize or unreadable: {bytes} bytes", tag.0)
+        }
+        Input::Finished(ticket, how) | Input::FinishedWithOutput { ticket, verdict: how, .. } => {
+            format!("the handler of tag {} {}", ticket.tag.0, verdict(how))
+        }
+        Input::Confirmed(_, id, confirm) => format!("{} is answered: {confirm:?}", publish(id)),
+        Input::Progress { .. } => {
+            "another channel of the publishing connection has had a confirm".to_owned()
+        }
+        Input::Blocked(_, true) => "a broker alarm blocks publishing".to_owned(),
+        Input::Blocked(_, false) => "the broker's alarm is over".to_owned(),
+        Input::Shutdown => "a shutdown is asked for".to_owned(),
+        Input::WorkerLost => "the executor drops a worker".to_owned(),
+        Input::Control(change) => control(change),
+    }
+}
+
+pub(crate) fn control_in_words(live: consumer::Control) -> String {
+    control(Stored::of(live))
+}
+
+fn control(control: Control) -> String {
+    match control {
+        Control::Pause => "a pause is asked for".to_owned(),
+        Control::Resume => "the pause is lifted".to_owned(),
+        Control::Concurrency(jobs) => format!("concurrency is set to {jobs}"),
+        Control::Prefetch(count) => format!("prefetch_count is set to {count}"),
+        Control::RateLimit(Some(rate)) => {
+            format!("the rate limit is set to one message in {:?}", rate.interval)
+        }
+        Control::RateLimit(None) => "the rate limit is lifted".to_owned(),
+    }
+}
+
+fn verdict(verdict: Verdict) -> String {
+    match verdict {
+        Verdict::Ack => "succeeds".to_owned(),
+        Verdict::Reply(_) => "replies".to_owned(),
+        Verdict::Emit { messages, .. } => format!("emits {messages} messages"),
+        Verdict::Retry { cause, .. } => format!("fails ({})", reason(cause.live())),
+        Verdict::DeadLetter(cause) => format!("fails for good ({})", reason(cause.live())),
+        Verdict::Drop => "drops its message".to_owned(),
+        Verdict::Fatal => "has a fatal outcome".to_owned(),
+        Verdict::Interrupted => "is dropped".to_owned(),
+    }
+}
+
+fn action(action: Action) -> String {
+    match action {
+        Action::Settle { settlement, .. } => settle(settlement),
+        Action::Publish { id, publication, .. } => {
+            let what = match publication {
+                Publication::Reply(_) => "a reply".to_owned(),
+                Publication::Emit { messages } => format!("{messages} messages"),
+                Publication::Copy { target: to, .. } => format!("a copy for {}", target(to)),
+            };
+            format!("send {what} as {}", publish(id))
+        }
+        Action::Channel { role, generation, command: asked } => {
+            format!("{}: {}", channel(role, generation), command(asked))
+        }
+        Action::Forget(generation) => {
+            format!("forget generation {}'s deliveries", generation.number)
+        }
+        Action::TimeOut(_) => "drop a handler that has run out of time".to_owned(),
+        Action::DropHandlers => "drop all handlers".to_owned(),
+    }
+}
+
+fn settle(settlement: Settlement) -> String {
+    let (verb, tag, requeue) = match settlement {
+        Settlement::Ack { tag, multiple: true } => ("ack up to", tag, false),
+        Settlement::Ack { tag, multiple: false } => ("ack", tag, false),
+        Settlement::Reject { tag, requeue } => ("reject", tag, requeue),
+        Settlement::Nack { tag, requeue } => ("nack", tag, requeue),
+    };
+    format!("{verb} tag {}{}", tag.0, if requeue { ", with requeue" } else { "" })
+}
+
+fn command(command: Command) -> String {
+    match command {
+        Command::Step(Step::Connect) => "connect".to_owned(),
+        Command::Step(Step::OpenChannel) => "open".to_owned(),
+        Command::Step(Step::Declare(index)) => format!("send declaration {index}"),
+        Command::Step(Step::Qos) => "set the prefetch count".to_owned(),
+        Command::Step(Step::Consume) => "subscribe".to_owned(),
+        Command::Step(Step::Confirms) => "ask for confirms".to_owned(),
+        Command::Step(Step::Restore(lost)) => format!("declare {} again", target(lost)),
+        Command::Step(Step::Cancel) => "cancel the consumer".to_owned(),
+        Command::Close => "close".to_owned(),
+        Command::Abort => "shut the socket".to_owned(),
+    }
+}
+
+fn target(target: Target) -> String {
+    match target {
+        Target::Bucket(bucket) => format!("retry bucket {}", bucket.index),
+        Target::DeadLetter => "the dead-letter queue".to_owned(),
+    }
+}
+
+fn channel(role: Role, generation: Generation) -> String {
+    let duty = if role == Role::Consumer { "consuming" } else { "publishing" };
+    format!("{duty} channel {}", generation.number)
+}
+
+fn publish(id: PublishId) -> String {
+    format!("publish {:x}", id.0)
+}

@@ -1,0 +1,103 @@
+//! Watching, controlling and stopping a service from outside.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use leveret_core::service::Supervisor;
+
+use super::QueueHandle;
+use crate::base::lock;
+use crate::driver::{QueueShared, ServiceShared};
+use crate::observe::recording::Recording;
+use crate::observe::snapshot::Snapshot;
+
+/// Watches, controls and stops a [`Service`](crate::Service), from any thread. It may be taken
+/// before the service runs, and kept after it ends.
+///
+/// ```
+/// use leveret::{Config, Service};
+///
+/// let service = Service::new(Config::new());
+/// let handle = service.handle();
+/// assert!(!handle.is_ready());
+/// handle.shutdown();
+/// ```
+#[derive(Clone, Default)]
+pub struct Handle {
+    pub(super) service: Arc<ServiceShared>,
+    /// What the service showed at its end. A handle that is kept then holds no thread or message.
+    last: Arc<OnceLock<(Snapshot, Option<Recording>)>>,
+}
+
+impl Handle {
+    /// Asks the service to stop. No handler starts after this; running ones finish and settle.
+    pub fn shutdown(&self) {
+        self.service.update(Supervisor::shutdown);
+    }
+
+    /// Whether every queue has its consumer and is not paused, and the service is not stopping.
+    pub fn is_ready(&self) -> bool {
+        self.service.read(|supervisor| supervisor.is_ready())
+    }
+
+    /// Waits until the service [is ready](Self::is_ready), or says `false` if it stops first.
+    pub async fn ready(&self) -> bool {
+        self.service.until(|it| (it.is_ready() || it.is_stopping()).then(|| it.is_ready())).await
+    }
+
+    /// Waits until the service is not ready.
+    pub async fn not_ready(&self) {
+        self.service.until(|supervisor| (!supervisor.is_ready()).then_some(())).await;
+    }
+
+    /// Each queue's state and counters. It has no queues before the service runs.
+    pub fn snapshot(&self) -> Snapshot {
+        match (self.queues(), self.last.get()) {
+            (_, Some((snapshot, _))) => snapshot.clone(),
+            (queues, None) => Snapshot::new(queues.iter().map(|queue| queue.snapshot()).collect()),
+        }
+    }
+
+    /// The controls of the queue `name`. There are none before the service runs.
+    pub fn queue(&self, name: &str) -> Option<QueueHandle> {
+        let running = lock(&self.service.queues).iter().position(|queue| queue.spec.name == name);
+        let index =
+            running.or_else(|| self.last.get()?.0.queues.iter().position(|it| it.name == name))?;
+        Some(QueueHandle { handle: self.clone(), index, name: name.to_owned() })
+    }
+
+    /// What the [flight recorder](crate::Config::flight_recorder) holds now, or held at the end.
+    pub fn recording(&self) -> Option<Recording> {
+        match (self.queues(), self.last.get()) {
+            (_, Some((_, recording))) => recording.clone(),
+            (queues, None) if queues.is_empty() => None,
+            (queues, None) => {
+                queues.iter().map(|it| it.track()).collect::<Option<_>>().map(Recording::new)
+            }
+        }
+    }
+
+    pub(super) fn queues(&self) -> Vec<Arc<QueueShared>> {
+        lock(&self.service.queues).clone()
+    }
+
+    /// The service has ended. If a terminal error ended it, its recording goes to `incident_file`.
+    pub(super) fn end(&self, incident_file: Option<&Path>) {
+        self.shutdown();
+        let (_, recording) = self.last.get_or_init(|| (self.snapshot(), self.recording()));
+        // The queues may hold the last of the runtime, which is not to be dropped under the lock.
+        let queues = std::mem::take(&mut *lock(&self.service.queues));
+        if let (Some(recording), Some(file)) = (recording, incident_file)
+            && queues.iter().any(|queue| queue.has_failed())
+        {
+            recording.save_incident(file);
+        }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("ready", &self.is_ready()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,19 @@
+//! What the `leveret` command reads of a config and of dead letters. It changes with
+//! `leveret-cli`, and is no public API.
+
+pub use crate::broker::dead_letter::{Death, Via, for_replay, is_quorum_redelivery};
+pub use crate::broker::look_cost::{ArgumentGuess, LookCost};
+pub use crate::broker::topology::{dead_letter_name, retention};
+use crate::config::{Config, ConfigError, Subscribed};
+pub use crate::config::{QueueSpec, ServiceSpec};
+pub use crate::observe::snapshot::{per_second, rounded};
+
+/// The config as a service with a plain handler on each of its queues would take it. `env_url` is
+/// `AMQP_URL`.
+pub fn resolve(config: &Config, env_url: Option<&str>) -> Result<ServiceSpec, ConfigError> {
+    let plain = |queue| Subscribed { queue, batch: None, confirm_replies: true };
+    match &Vec::from_iter(config.queue_names().map(plain))[..] {
+        [] => config.resolve_alone(env_url),
+        handlers => config.resolve(handlers, env_url),
+    }
+}

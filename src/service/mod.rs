@@ -1,0 +1,286 @@
+//! The service: its subscribers, its state, the ways to run it, and its handles.
+
+mod handle;
+#[doc(hidden)]
+pub mod inspect;
+#[doc(hidden)]
+pub mod macro_support;
+mod publisher_builder;
+mod queue_handle;
+#[cfg(feature = "signals")]
+mod signals;
+pub(crate) mod subscriber;
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future;
+pub use handle::Handle;
+use leveret_core::port::{Runtime, Transport};
+pub use publisher_builder::PublisherBuilder;
+pub use queue_handle::QueueHandle;
+
+use self::subscriber::{IntoSubscription, Subscription, assemble};
+use crate::base::Error;
+use crate::broker::credentials::{self, Credentials, Provider};
+use crate::config::{Config, Subscribed};
+use crate::driver::Environment;
+use crate::handler::States;
+use crate::handler::middleware::{IntoMiddleware, Stack};
+use crate::observe::observer::Observer;
+use crate::observe::snapshot::Report;
+use crate::publisher::{Publisher, ShutOnDrop};
+
+/// Handlers with their queues and state.
+///
+/// ```no_run
+/// use leveret::prelude::*;
+///
+/// #[subscriber("greetings")]
+/// async fn greet(name: String, greeting: State<&'static str>) {
+///     println!("{}, {name:?}", *greeting);
+/// }
+///
+/// fn main() -> Result<(), leveret::Error> {
+///     Service::new(Config::new()).state("Hello").subscribe(greet).run()
+/// }
+/// ```
+#[must_use = "a service does nothing until it is run"]
+pub struct Service {
+    config: Config,
+    states: States,
+    middleware: Stack,
+    subscriptions: Vec<Subscription>,
+    provider: Option<Provider>,
+    end: EndOnDrop,
+    publisher: Publisher,
+    _shut: ShutOnDrop,
+    observer: Option<Arc<dyn Observer>>,
+    #[cfg(feature = "signals")]
+    signals: bool,
+}
+
+/// However the service ends, nobody goes on waiting for it to be ready.
+#[derive(Default)]
+struct EndOnDrop {
+    handle: Handle,
+    incident_file: Option<PathBuf>,
+}
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.handle.end(self.incident_file.as_deref());
+    }
+}
+
+impl Service {
+    /// A service with no handlers yet.
+    pub fn new(config: Config) -> Self {
+        let shared = ShutOnDrop::default();
+        Self {
+            config,
+            states: States::default(),
+            middleware: Stack::default(),
+            subscriptions: Vec::new(),
+            provider: None,
+            end: EndOnDrop::default(),
+            publisher: Publisher::new(&shared, true),
+            _shut: shared,
+            observer: None,
+            #[cfg(feature = "signals")]
+            signals: false,
+        }
+    }
+
+    /// Shares `value` with every handler that takes a [`State<T>`](crate::State). Two values of
+    /// one type are an error, since a handler could not say which it means.
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.states.insert(value);
+        self
+    }
+
+    /// Adds a handler. A queue that the config does not mention gets the defaults.
+    pub fn subscribe<Shape>(mut self, subscriber: impl IntoSubscription<Shape>) -> Self {
+        self.subscriptions.push(subscriber.into_subscription());
+        self
+    }
+
+    /// Runs `middleware` around each message of every subscriber, whether that was added before
+    /// or after. The first to be added is the outermost, and a subscriber's own is inside them all.
+    ///
+    /// ```
+    /// use leveret::OutcomeKind;
+    /// use leveret::prelude::*;
+    ///
+    /// /// A preview is not worth a second try.
+    /// async fn previews_run_once(cx: &Context, next: Next<'_>) -> Outcome {
+    ///     let outcome = next.run().await;
+    ///     match (outcome.kind(), cx.header("preview")) {
+    ///         (OutcomeKind::Retry, Some(_)) => Outcome::drop(),
+    ///         _ => outcome,
+    ///     }
+    /// }
+    ///
+    /// let service = Service::new(Config::new()).middleware(previews_run_once);
+    /// ```
+    pub fn middleware<Shape>(mut self, middleware: impl IntoMiddleware<Shape>) -> Self {
+        self.middleware.push(middleware);
+        self
+    }
+
+    /// Asks `fetch` for the login on each attempt to connect, in place of the URL's.
+    ///
+    /// An error, a panic, or no answer within `step_timeout` fails that attempt, and another
+    /// follows after the backoff. The error's text is logged. `fetch` is polled by the service's
+    /// own future, so it must not block.
+    ///
+    /// ```
+    /// use leveret::{Config, Credentials, Service};
+    ///
+    /// let service = Service::new(Config::new()).credentials(|| async {
+    ///     let password = smol::fs::read_to_string("/run/secrets/rabbit").await?;
+    ///     Ok::<_, std::io::Error>(Credentials::new("orders", password.trim_end()))
+    /// });
+    /// ```
+    pub fn credentials<Fetch, Failure>(
+        mut self,
+        fetch: impl Fn() -> Fetch + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fetch: Future<Output = Result<Credentials, Failure>> + Send + 'static,
+        Failure: std::fmt::Display,
+    {
+        self.provider = Some(credentials::provider(fetch));
+        self
+    }
+
+    /// A handle to watch and stop the service with.
+    pub fn handle(&self) -> Handle {
+        self.end.handle.clone()
+    }
+
+    /// The service's publisher, for code outside its handlers. It uses the service's publishing
+    /// connection, and opens a channel for its first message.
+    ///
+    /// Messages wait, with no timeout, until the service runs. In a shutdown it works until the
+    /// last handler has ended, and then has the rest of `shutdown_timeout` for what it holds.
+    ///
+    /// ```
+    /// use leveret::{Config, Publisher, Service};
+    ///
+    /// struct Audit(Publisher);
+    ///
+    /// let service = Service::new(Config::new());
+    /// let audit = Audit(service.publisher());
+    /// let service = service.state(audit);
+    /// ```
+    pub fn publisher(&self) -> Publisher {
+        self.publisher.clone()
+    }
+
+    /// Shuts down on SIGINT or SIGTERM. From the service's start, neither ends the process by
+    /// itself any more.
+    #[cfg(feature = "signals")]
+    pub fn shutdown_on_signals(mut self) -> Self {
+        self.signals = true;
+        self
+    }
+
+    /// Runs against RabbitMQ until SIGINT, SIGTERM, [`Handle::shutdown`] or a terminal error.
+    ///
+    /// Handlers run on smol, with a thread for each core. The calling thread does the acking and
+    /// keeps the deadlines, so no handler can hold those up.
+    #[cfg(all(feature = "lapin", feature = "signals", feature = "smol"))]
+    pub fn run(self) -> Result<(), Error> {
+        let runtime = leveret_smol::Smol::new().map_err(|error| {
+            Error::new(
+                crate::base::ErrorKind::Runtime,
+                format_args!("cannot start threads: {error}"),
+            )
+        })?;
+        leveret_smol::block_on(self.shutdown_on_signals().serve(runtime)).map(drop)
+    }
+
+    /// The service as a future, for a program that has an executor. It runs against RabbitMQ
+    /// until [`Handle::shutdown`] or a terminal error, and spawns its handlers on `runtime`.
+    ///
+    /// The future itself does the acking and keeps the deadlines, so give it a thread that
+    /// handlers cannot block, as `block_on` and `#[tokio::main]` do. Dropping it drops the
+    /// handlers and the connections, and the broker delivers all open messages again.
+    #[cfg(feature = "lapin")]
+    pub async fn serve(self, runtime: impl Runtime) -> Result<Report, Error> {
+        self.drive(Arc::new(runtime), Arc::new(leveret_lapin::Lapin::new()), true).await
+    }
+
+    /// The same as `serve`, over another transport. The config need not name a broker.
+    pub async fn serve_over(
+        self,
+        runtime: impl Runtime,
+        transport: impl Transport,
+    ) -> Result<Report, Error> {
+        self.drive(Arc::new(runtime), Arc::new(transport), false).await
+    }
+
+    /// Lets the simulator watch it. A simulated service writes no file and refreshes no metrics.
+    #[doc(hidden)]
+    pub fn simulated(mut self, observer: Arc<dyn Observer>) -> Self {
+        self.observer = Some(observer);
+        self
+    }
+
+    async fn drive(
+        mut self,
+        runtime: Arc<dyn Runtime>,
+        transport: Arc<dyn Transport>,
+        is_rabbitmq: bool,
+    ) -> Result<Report, Error> {
+        let queues = assemble(self.subscriptions, &self.states, self.middleware)?;
+        let subscribed: Vec<_> = (queues.iter())
+            .map(|queue| Subscribed {
+                queue: &queue.queue,
+                batch: queue.batch,
+                confirm_replies: queue.confirm_replies,
+            })
+            .collect();
+        let spec = self.config.resolve(&subscribed, env_url().as_deref())?;
+        if is_rabbitmq {
+            spec.check_brokers()?;
+        }
+        let is_simulated = self.observer.is_some();
+        self.end.incident_file =
+            spec.recorder.clone().filter(|_| !is_simulated).map(|(_, file)| file);
+        // A reply queue that this service subscribes to may be about to be declared.
+        let is_foreign = |name: &String| spec.queues.iter().all(|queue| queue.name != *name);
+        let handlers = (queues.into_iter())
+            .map(|it| (it.work, it.reply_queues.into_iter().filter(is_foreign).collect()))
+            .collect();
+
+        let (handle, login) = (&self.end.handle, (transport, self.provider));
+        let service = Arc::clone(&handle.service);
+        let environment =
+            Environment::new(spec, Arc::clone(&runtime), login, service, self.publisher.shared());
+        let refresh_meters = async {
+            // The age of the oldest delivery grows while nothing else happens.
+            while cfg!(feature = "metrics") && !is_simulated {
+                runtime.sleep_until(runtime.now() + Duration::from_secs(1)).await;
+                handle.queues().iter().for_each(|queue| queue.update_meters());
+            }
+            future::pending().await
+        };
+        let serving = pin!(future::or(
+            environment.serve(handlers, &self.publisher, self.observer),
+            refresh_meters
+        ));
+        #[cfg(feature = "signals")]
+        if self.signals {
+            return signals::shutting_down(handle, serving).await;
+        }
+        serving.await
+    }
+}
+
+fn env_url() -> Option<String> {
+    std::env::var_os("AMQP_URL").map(|url| url.to_string_lossy().into_owned())
+}

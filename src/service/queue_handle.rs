@@ -1,0 +1,106 @@
+//! Changing one queue while it runs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use leveret_core::consumer::Control;
+
+use super::Handle;
+use crate::base::lock;
+use crate::config::{self, ConfigError, Queue};
+use crate::driver::QueueShared;
+use crate::observe::snapshot::QueueSnapshot;
+
+/// Controls one queue of this process, from any thread. [`Handle::queue`] gives one.
+///
+/// A change outlasts reconnects, and not the process. Once the service has stopped, it does nothing.
+///
+/// ```
+/// use leveret::prelude::*;
+///
+/// let mut sim = leveret_sim::Sim::new();
+/// sim.replicas(1, || Service::new(Config::new()).subscribe(Subscriber::new("q", async |_: u8| ())));
+/// sim.run();
+/// let queue = sim.handle(0).queue("q").expect("it is subscribed");
+///
+/// queue.pause();
+/// sim.publish("q", [1, 2, 3]);
+/// sim.advance(std::time::Duration::from_secs(60));
+/// assert_eq!(sim.messages("q").len(), 3);
+///
+/// queue.set_concurrency(3)?;
+/// queue.resume();
+/// sim.run();
+/// assert_eq!(queue.snapshot().counters.handled, 3);
+/// # Ok::<(), leveret::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct QueueHandle {
+    pub(super) handle: Handle,
+    pub(super) index: usize,
+    pub(super) name: String,
+}
+
+impl QueueHandle {
+    /// Starts no further handler. Running ones finish and settle, and then the channel closes, so
+    /// that the other deliveries go back to the queue. A paused queue is not ready.
+    pub fn pause(&self) {
+        self.send(Control::Pause);
+    }
+
+    /// Ends a pause, and resets the breaker.
+    pub fn resume(&self) {
+        self.send(Control::Resume);
+    }
+
+    /// Changes `concurrency` at once. Handlers above a lower limit run to their end.
+    pub fn set_concurrency(&self, handlers: impl TryInto<i64>) -> Result<(), ConfigError> {
+        self.change(|queue| queue.concurrency(handlers))
+    }
+
+    /// Changes `prefetch_count`. As in a pause, running handlers finish and the channel closes.
+    /// Then a new one opens at once. On a quorum queue, deliveries may first be worked off.
+    pub fn set_prefetch_count(&self, deliveries: impl TryInto<i64>) -> Result<(), ConfigError> {
+        self.change(|queue| queue.prefetch_count(deliveries))
+    }
+
+    /// Changes `rate_limit` at once, and keeps the config's `rate_burst`.
+    pub fn set_rate_limit(&self, per_second: impl Into<f64>) -> Result<(), ConfigError> {
+        let burst = self
+            .running()
+            .and_then(|it| it.spec.settings.rate_limit)
+            .map_or(1, |it| it.burst.get());
+        self.change(|queue| queue.rate_limit(per_second).rate_burst(burst))
+    }
+
+    /// Lifts the rate limit.
+    pub fn clear_rate_limit(&self) {
+        self.send(Control::RateLimit(None));
+    }
+
+    /// The queue's state, limits and counters.
+    pub fn snapshot(&self) -> QueueSnapshot {
+        match self.running() {
+            Some(queue) => queue.snapshot(),
+            None => self.handle.snapshot().queues.swap_remove(self.index),
+        }
+    }
+
+    fn running(&self) -> Option<Arc<QueueShared>> {
+        lock(&self.handle.service.queues).get(self.index).cloned()
+    }
+
+    fn change(&self, set: impl FnOnce(Queue) -> Queue) -> Result<(), ConfigError> {
+        config::control(&set(Queue::new(&self.name))).map(|control| self.send(control))
+    }
+
+    fn send(&self, control: Control) {
+        self.running().inspect(|queue| queue.control(control));
+    }
+}
+
+impl fmt::Debug for QueueHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueueHandle").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,190 @@
+//! Several subscribers on one queue, each for one type of message.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use leveret_core::consumer::Cause;
+use leveret_core::message::{Properties, Value, is_short_string};
+
+use super::layered::{Inner, Layered};
+use super::{Options, Subscription};
+use crate::base::Error;
+use crate::broker::header;
+use crate::driver::AnyWork;
+use crate::handler::middleware::{Chain, Innermost, Pinned, Stack};
+use crate::handler::{Context, Job, Outcome, Replies, States, Work};
+
+/// The messages that one subscriber takes.
+#[derive(Debug)]
+pub(super) struct Selector {
+    field: Field,
+    value: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Field {
+    Type,
+    Header(String),
+}
+
+impl Selector {
+    pub(super) fn of_type(name: String) -> Self {
+        Self { field: Field::Type, value: name.into() }
+    }
+
+    pub(super) fn of_header(name: String, value: Value) -> Self {
+        Self { field: Field::Header(name), value }
+    }
+}
+
+impl Field {
+    fn read<'a>(&self, properties: &'a Properties) -> Option<Cow<'a, Value>> {
+        match self {
+            Self::Type => properties.kind.clone().map(|kind| Cow::Owned(kind.into())),
+            Self::Header(name) => header::find(properties, name),
+        }
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Type => f.write_str("the type property"),
+            Self::Header(name) => write!(f, "the header {name:?}"),
+        }
+    }
+}
+
+/// Clients differ in the width that they give an integer, and some can only send text.
+fn same(left: &Value, right: &Value) -> bool {
+    let spells = |number: i64, other: &Value| match other.as_str() {
+        Some(text) => text == number.to_string(),
+        None => other.as_i64() == Some(number),
+    };
+    match (left.as_i64(), right.as_i64()) {
+        (Some(number), _) => spells(number, right),
+        (None, Some(number)) => spells(number, left),
+        (None, None) => left == right,
+    }
+}
+
+fn show(value: &Value) -> String {
+    match (value.as_str(), value.as_i64()) {
+        (Some(text), _) => format!("{text:?}"),
+        (None, Some(number)) => number.to_string(),
+        (None, None) => format!("{value:?}"),
+    }
+}
+
+/// Hands each message to the subscriber that takes it, at the cost of one box.
+struct Switch {
+    field: Field,
+    cases: Vec<(Value, Arc<dyn AnyWork>)>,
+    /// The service's middleware, around the refusal of any other message.
+    otherwise: Layered,
+}
+
+impl Work for Switch {
+    async fn run(&self, job: &mut Job) {
+        let found = job.members.first().and_then(|member| self.field.read(member.cx.properties()));
+        let case = found.and_then(|found| self.cases.iter().find(|(value, _)| same(value, &found)));
+        case.map_or(&self.otherwise as &dyn AnyWork, |(_, work)| &**work).run_boxed(job).await;
+    }
+}
+
+/// Refuses a message that no subscriber takes.
+struct Unknown(Field);
+
+impl Innermost for Unknown {
+    fn handle_one<'a>(&'a self, cx: &'a Context, _: &'a mut BytesMut) -> Pinned<'a, Outcome> {
+        let Self(field) = self;
+        let why = match field.read(cx.properties()) {
+            Some(found) => format!("no handler takes {} in {field}", show(&found)),
+            None => format!("{field} is missing"),
+        };
+        Box::pin(std::future::ready(Outcome::failed_for_good(Cause::UnknownType, &why)))
+    }
+}
+
+/// All that is subscribed to one queue.
+pub(crate) struct Assembled {
+    pub(crate) queue: String,
+    pub(crate) work: Arc<dyn AnyWork>,
+    pub(crate) batch: Option<(usize, Duration)>,
+    pub(crate) confirm_replies: bool,
+    /// The queues that fixed reply addresses name.
+    pub(crate) reply_queues: Vec<String>,
+}
+
+/// Gives each handler its state, and each queue one piece of work, in the order of subscription.
+pub(crate) fn assemble(
+    subscriptions: Vec<Subscription>,
+    states: &States,
+    middleware: Stack,
+) -> Result<Vec<Assembled>, Error> {
+    let Some(first) = subscriptions.first() else { return Ok(Vec::new()) };
+    let outer = (middleware.inside(&Chain::default(), states))
+        .map_err(|missing| Error::subscriber(&first.options.queue, missing.0))?;
+    let mut queues: Vec<Vec<(Options, Arc<dyn AnyWork>)>> = Vec::new();
+    for Subscription { options, middleware, work } in subscriptions {
+        let refuse = |problem: String| Error::subscriber(&options.queue, problem);
+        let chain = middleware.inside(&outer, states);
+        let work =
+            chain.and_then(|chain| work(states, chain)).map_err(|missing| refuse(missing.0))?;
+        let replies = &options.replies;
+        let names = replies.fixed.iter().chain([&replies.policy.exchange]);
+        if let Some(name) = names.into_iter().find(|name| !is_short_string(name)) {
+            return Err(refuse(format!(
+                "it replies to {name:?}, which is over 255 bytes or has a NUL"
+            )));
+        }
+        match queues.iter_mut().find(|group| group[0].0.queue == options.queue) {
+            Some(group) => group.push((options, work)),
+            None => queues.push(vec![(options, work)]),
+        }
+    }
+    queues.into_iter().map(|group| combine(&group, &outer)).collect()
+}
+
+fn combine(group: &[(Options, Arc<dyn AnyWork>)], outer: &Chain) -> Result<Assembled, Error> {
+    let all = || group.iter().map(|(options, _)| options);
+    let (first, only) = &group[0];
+    let work = match (&first.selector, group.len()) {
+        (None, 1) => Arc::clone(only),
+        _ => Arc::new(switch(group, outer).map_err(|why| Error::subscriber(&first.queue, why))?),
+    };
+    Ok(Assembled {
+        queue: first.queue.clone(),
+        work,
+        batch: first.batch,
+        confirm_replies: all().any(|options| options.replies.policy.confirm),
+        reply_queues: all().filter_map(|s| s.replies.fixed_queue()).map(str::to_owned).collect(),
+    })
+}
+
+fn switch(group: &[(Options, Arc<dyn AnyWork>)], outer: &Chain) -> Result<Switch, String> {
+    let (mut common, mut cases) = (Field::Type, Vec::new());
+    for (options, work) in group {
+        let Some(Selector { field, value }) = &options.selector else {
+            return Err("it has several handlers, so each must name a type or a header".into());
+        };
+        if options.batch.is_some() {
+            return Err("a batch handler takes every message, and cannot select".into());
+        }
+        if cases.is_empty() {
+            common = field.clone();
+        } else if common != *field {
+            return Err(format!("its handlers select by both {common} and {field}"));
+        }
+        if cases.iter().any(|(earlier, _)| same(earlier, value)) {
+            return Err(format!("two handlers take {} in {field}", show(value)));
+        }
+        cases.push((value.clone(), Arc::clone(work)));
+    }
+    let inner = Inner::OneByOne(Box::new(Unknown(common.clone())));
+    let otherwise = Layered { chain: outer.clone(), replies: Replies::default(), inner };
+    Ok(Switch { field: common, cases, otherwise })
+}
