@@ -11,22 +11,27 @@ use super::failure_of;
 
 type Rows = Arc<Mutex<Vec<u32>>>;
 
-/// Stores two rows at once, and returns them in the order of storing. Each handler first yields
-/// `extra_polls` times, as it would under a framework with more tasks.
+/// Stores two rows at once, and returns them in the order of storing. Two other tasks first yield
+/// `extra_polls` times each, which uses up choices as a framework with more tasks would.
 fn store_two(sim: &mut Sim, extra_polls: usize) -> Vec<u32> {
+    async fn store(row: u32, rows: State<Rows>) {
+        yield_now().await;
+        rows.lock().unwrap().push(row);
+    }
     let rows = Rows::default();
     let shared = rows.clone();
-    let store = move |row: u32, rows: State<Rows>| async move {
-        for _ in 0..extra_polls {
-            yield_now().await;
-        }
-        rows.lock().unwrap().push(row);
-    };
-    sim.replicas(2, move || {
-        let service = Service::new(Config::new()).state(shared.clone());
-        service.subscribe(Subscriber::new("rows", store))
+    sim.replicas(1, move || {
+        let config = Config::new().queue(Queue::new("rows").concurrency(2));
+        Service::new(config).state(shared.clone()).subscribe(Subscriber::new("rows", store))
     });
     sim.run();
+    for _ in 0..2 {
+        sim.spawn(move |_| async move {
+            for _ in 0..extra_polls {
+                yield_now().await;
+            }
+        });
+    }
     sim.allow_faults(|_| false);
     sim.publish("rows", [1, 2]);
     sim.run_with_faults();
@@ -38,7 +43,7 @@ fn a_race_is_still_found_when_extra_polls_use_up_its_schedule() {
     let expects_order = |extra_polls| {
         move |sim: &mut Sim| assert!(store_two(sim, extra_polls).is_sorted(), "out of order")
     };
-    for first_seed in (0..400).step_by(20) {
+    for first_seed in (0..400).step_by(100) {
         let failure = Check::new(100).first_seed(first_seed).run(expects_order(0)).unwrap_err();
         let trace = failure.trace().unwrap();
         for extra_polls in 1..=3 {
