@@ -24,6 +24,7 @@ pub(crate) struct DrawnQueue {
     pub(crate) quorum: bool,
     pub(crate) keyed: bool,
     pub(crate) single_active: bool,
+    pub(crate) has_breaker: bool,
 }
 
 pub(crate) fn queue(draw: Draw<'_>, name: &str) -> DrawnQueue {
@@ -53,22 +54,25 @@ pub(crate) fn queue(draw: Draw<'_>, name: &str) -> DrawnQueue {
         _ => retry.attempts(attempts),
     });
 
-    // Never both: a full queue and a full bucket can wait for each other for ever.
     let (limit, has_buckets) = (Limit::new().messages(2), !reject && !keyed && attempts > 0);
     queue = match draw(4) {
-        1 | 2 if has_buckets => queue.retention(Retention::new().retry_bucket(limit)),
+        1 if has_buckets => queue.retention(Retention::new().retry_bucket(limit)),
+        2 if has_buckets => {
+            queue.retention(Retention::new().main(limit.clone()).retry_bucket(limit))
+        }
         3 => queue.retention(Retention::new().main(limit)),
         _ => queue,
     };
     if draw(4) == 3 {
         queue = queue.rate_limit(pick(draw, &[500.0, 20.0, 1.5])).rate_burst(pick(draw, &[1, 3]));
     }
-    if draw(4) == 3 {
+    let has_breaker = draw(4) == 3;
+    if has_breaker {
         let pause = Duration::from_millis(pick(draw, &[50, 3000]));
         let breaker = Breaker::new().failures(pick(draw, &[2, 1, 4]));
         queue = queue.breaker(breaker.pause(pause).max_pause(4 * pause));
     }
-    DrawnQueue { queue, buffer, handoff: !reject, quorum, keyed, single_active }
+    DrawnQueue { queue, buffer, handoff: !reject, quorum, keyed, single_active, has_breaker }
 }
 
 /// Draws up to six faults, of up to four kinds.

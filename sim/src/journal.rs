@@ -1,4 +1,4 @@
-//! The journal: one ordered list of the broker's records, the probes' observations and the
+//! The journal: one ordered list of the broker's records, the observers' observations and the
 //! simulator's own actions.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -56,7 +56,7 @@ pub(crate) enum Event {
     Subscribed {
         process: ProcessId,
         queue: String,
-        plan: Box<Settings>,
+        settings: Box<Settings>,
     },
     /// A handler has started a job, which takes the next [`JobId`].
     JobStarted {

@@ -10,6 +10,7 @@ use leveret_core::port::{BoxFuture, ConnectOptions, Connection, Fault, Transport
 
 use crate::broker::ReplicaId;
 use crate::journal::{Event, JobId, Member, ProcessId, Results, SimShared};
+use crate::net::is_for_publishing;
 use crate::{lock, panics};
 
 pub(crate) struct ProcessObserver {
@@ -27,7 +28,7 @@ impl ProcessObserver {
 
 impl Transport for ProcessObserver {
     fn connect(&self, options: ConnectOptions) -> BoxFuture<Result<Arc<dyn Connection>, Fault>> {
-        let publishing = options.name.ends_with("publishing");
+        let publishing = is_for_publishing(&options);
         let connecting = self.shared.net.transport(ReplicaId(self.process)).connect(options);
         let role = if publishing { Role::Publisher } else { Role::Consumer };
         self.shared.write(Event::DialledAs(role));
@@ -36,10 +37,10 @@ impl Transport for ProcessObserver {
 }
 
 impl Observer for ProcessObserver {
-    fn subscribed(&self, queue: &str, plan: &Settings) {
+    fn subscribed(&self, queue: &str, settings: &Settings) {
         lock(&self.statuses).push(None);
-        let (process, plan) = (self.process, Box::new(plan.clone()));
-        self.shared.write(Event::Subscribed { process, queue: queue.into(), plan });
+        let (process, settings) = (self.process, Box::new(settings.clone()));
+        self.shared.write(Event::Subscribed { process, queue: queue.into(), settings });
     }
 
     fn job_started(&self, queue: usize, members: &[Started<'_>]) -> Box<dyn JobObserver> {

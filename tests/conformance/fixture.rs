@@ -45,6 +45,8 @@ pub(crate) trait Node {
     fn set_alarm(&self, on: bool);
     /// Applies to channels that are opened afterwards.
     fn set_ack_timeout(&self, timeout: Duration);
+    /// Sets `max_message_size`, or with `None` gives it back its default.
+    fn set_max_message_size(&self, bytes: Option<usize>);
     fn restart(&self);
 }
 

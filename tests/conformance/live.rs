@@ -83,6 +83,14 @@ impl Node for ExclusiveBroker {
         Self::set_ack_timeout(self, timeout);
     }
 
+    /// RabbitMQ 4 copies the setting into a persistent term as it boots.
+    fn set_max_message_size(&self, bytes: Option<usize>) {
+        let bytes =
+            bytes.unwrap_or(if self.version().starts_with("3.") { 128 << 20 } else { 16 << 20 });
+        let set = format!("application:set_env(rabbit, max_message_size, {bytes})");
+        self.ctl(&["eval", &format!("{set}, persistent_term:put(max_message_size, {bytes}).")]);
+    }
+
     fn restart(&self) {
         self.ctl(&["eval", "rabbit:stop(), rabbit:start()."]);
         shorten_dead_letter_retry(self);

@@ -76,6 +76,10 @@ impl Node for Net {
         self.with(|state| state.broker.settings_mut().ack_timeout = timeout);
     }
 
+    fn set_max_message_size(&self, bytes: Option<usize>) {
+        self.with(|state| state.broker.settings_mut().max_message_size = bytes);
+    }
+
     fn restart(&self) {
         self.with(|state| state.broker.restart());
     }

@@ -1,4 +1,4 @@
-//! Logins, alarms, the ack timeout and restarts.
+//! Logins, alarms, the ack timeout, the size limit and restarts.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use leveret_core::message::Properties;
 use leveret_core::port::{Event, Password, Request};
 use leveret_core::{Confirm, FaultKind, PublishId};
 
-use crate::fixture::{Fixture, KINDS, message, message_with, text};
+use crate::fixture::{Fixture, KINDS, Node, message, message_with, text};
 
 fn a_wrong_password_is_refused(fixture: &Fixture) {
     let mut endpoint = fixture.backend.endpoint();
@@ -87,7 +87,39 @@ fn a_restart_redelivers_what_was_unsettled_and_loses_what_was_transient(fixture:
     }
 }
 
+fn a_lowered_size_limit_stops_publishes_and_not_deliveries_or_dead_letters(fixture: &Fixture) {
+    struct Restore<'a>(&'a dyn Node);
+    impl Drop for Restore<'_> {
+        fn drop(&mut self) {
+            self.0.set_max_message_size(None);
+        }
+    }
+    let dead = fixture.queue("dead", "classic", &[]);
+    let queues = KINDS.map(|kind| fixture.queue_into(&dead, kind, &[]));
+    let large = "x".repeat(8193);
+    queues.iter().for_each(|queue| fixture.client().fill(queue, &[&large]));
+
+    let _restore = Restore(fixture.node());
+    fixture.node().set_max_message_size(Some(8192));
+
+    for queue in queues {
+        let mut client = fixture.client();
+        let delivery = client.take(&queue);
+        client.reject(delivery.tag, false);
+        let dead_letter = client.take(&dead);
+        client.ack(dead_letter.tag.0, false);
+        assert_eq!(text(&dead_letter.message), large);
+
+        client.fill(&queue, &[&large[1..]]);
+        client.channel.publish(PublishId(1), message(&queue, &large), true);
+        let words = "message size 8193 is larger than configured max size 8192";
+        client.expect_refusal(FaultKind::PreconditionFailed, words);
+        assert!(client.connection.is_open());
+    }
+}
+
 conformance! {
+    alone a_lowered_size_limit_stops_publishes_and_not_deliveries_or_dead_letters,
     shared a_wrong_password_is_refused,
     shared closing_a_connection_ends_its_channels_and_requeues_their_deliveries,
     alone an_alarm_stops_the_broker_reading_publishers_but_not_consumers,

@@ -65,7 +65,7 @@ impl Broker {
         {
             return Ok(Confirm::Unsendable);
         }
-        self.check_message(&message)?;
+        self.check_message(&message, None)?;
         let publication = self.new_publication_id();
         self.record(Record::Published {
             publication,

@@ -191,7 +191,10 @@ pub enum ClientOp {
     /// It settled. This is written even when the channel has ended and nothing is sent.
     Settled(Settlement),
     /// It published. The content is in [`Record::Published`], if it reaches the broker.
-    Published(PublicationId),
+    Published {
+        publication: PublicationId,
+        body_bytes: usize,
+    },
     AskedToConsume,
     AskedToCancel,
     AskedToClose,

@@ -70,6 +70,9 @@ pub struct Settings {
     pub version: Version,
     /// The largest frame, in bytes.
     pub frame_max: usize,
+    /// A limit on bodies that replaces the version's own. Publishes without a connection ignore it,
+    /// as if they had been made before it was set.
+    pub max_message_size: Option<usize>,
     /// How long a delivery may stay unsettled before its channel is closed.
     pub ack_timeout: Duration,
     /// How long an at-least-once dead letter that was refused waits for its next try.
@@ -83,6 +86,7 @@ impl Default for Settings {
         Self {
             version: Version::default(),
             frame_max: FRAME_MAX,
+            max_message_size: None,
             ack_timeout: Duration::from_secs(30 * 60),
             dead_letter_retry: Duration::from_secs(3 * 60),
             confirm_delays: Delays::NONE,

@@ -64,7 +64,7 @@ impl Broker {
             mandatory,
             number: None,
         });
-        let checked = self.check_message(&message);
+        let checked = self.check_message(&message, self.settings.max_message_size);
         if let Err(fault) = checked.and_then(|()| self.check_sender(channel, &mut message)) {
             return self.fail_channel(channel, CloseCause::PublishRefused(fault.kind()), fault);
         }
@@ -95,11 +95,15 @@ impl Broker {
         }
     }
 
-    pub(super) fn check_message(&self, message: &Message) -> Result<(), Fault> {
-        let max_bytes = match self.settings.version {
+    pub(super) fn check_message(
+        &self,
+        message: &Message,
+        max_message_size: Option<usize>,
+    ) -> Result<(), Fault> {
+        let max_bytes = max_message_size.unwrap_or(match self.settings.version {
             Version::V4_2 => 16 << 20,
             Version::V3_10 => 128 << 20,
-        };
+        });
         let bytes = message.body.len();
         if bytes > max_bytes {
             return Err(precondition_failed(format_args!(

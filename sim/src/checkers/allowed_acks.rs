@@ -1,6 +1,6 @@
 //! 3. No ack before the handler has succeeded and its reply and all that it emits are confirmed, or
 //!    its copy is confirmed and not returned.
-//!    Each has gone where the request and the plan say.
+//!    Each has gone where the request and the settings say.
 
 use leveret_core::Settlement;
 use leveret_core::consumer::{Address, OnFailure, Verdict};
@@ -28,7 +28,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Some(subscription) = facts.subscription_on(channel) else { return Ok(()) };
     for id in facts.covered(channel, frame) {
         let delivery = &facts.deliveries[id];
-        if facts.ack_basis(id, &subscription.plan).is_some() {
+        if facts.ack_basis(id, &subscription.settings).is_some() {
             match delivery.copy {
                 Some(copy) => check_copy(facts, subscription, id, &facts.publications[copy])?,
                 None => check_arrival(facts, subscription, id)?,
@@ -77,7 +77,7 @@ fn check_address(facts: &Facts, sent: PublicationId, reply: &Message) -> Result<
         facts.name(id),
         reply.routing_key
     );
-    // A handler may replace the correlation id, which no probe sees, but it cannot remove it.
+    // A handler may replace the correlation id, which no observer sees, but it cannot remove it.
     ensure!(
         request.correlation_id.is_none() || reply.properties.correlation_id.is_some(),
         "the reply to {} has no correlation id",
@@ -90,7 +90,7 @@ fn check_address(facts: &Facts, sent: PublicationId, reply: &Message) -> Result<
 /// requester has gone, and a publish that is not mandatory or not confirmed.
 fn check_arrival(facts: &Facts, subscription: &Subscription, id: DeliveryId) -> Result<(), String> {
     let is_emit = matches!(facts.deliveries[id].verdict, Some(Verdict::Emit { .. }));
-    if !is_emit && !subscription.plan.confirm_replies {
+    if !is_emit && !subscription.settings.confirm_replies {
         return Ok(());
     }
     for sent in facts.sent_for(id) {
@@ -124,7 +124,7 @@ fn check_copy(
     let queue = &facts.queue_names[queue];
     ensure!(
         is_due_in(facts, subscription, id, tries, queue),
-        "the copy of {} went to {queue:?} after try {tries}, against the plan",
+        "the copy of {} went to {queue:?} after try {tries}, against the settings",
         facts.name(id)
     );
     ensure!(
@@ -153,23 +153,23 @@ fn is_due_in(
     tries: i64,
     queue: &str,
 ) -> bool {
-    let plan = &subscription.plan;
+    let settings = &subscription.settings;
     let (is_dead, after) = match facts.deliveries[id].verdict {
-        _ if plan.on_failure != OnFailure::Handoff => return false,
+        _ if settings.on_failure != OnFailure::Handoff => return false,
         Some(Verdict::DeadLetter(_)) => (true, None),
-        Some(Verdict::Retry { after, .. }) => (tries > plan.retries.into(), after),
-        Some(Verdict::Reply(_) | Verdict::Emit { .. }) => (tries > plan.retries.into(), None),
+        Some(Verdict::Retry { after, .. }) => (tries > settings.retries.into(), after),
+        Some(Verdict::Reply(_) | Verdict::Emit { .. }) => (tries > settings.retries.into(), None),
         _ => return false,
     };
     let Some(delay) = subscription.bucket_delay(queue) else {
-        let is_trimmed = || !plan.managed && facts.may_be_uncopyable(id);
+        let is_trimmed = || !settings.managed && facts.may_be_uncopyable(id);
         return subscription.has_target(queue)
             && (is_dead || facts.has_unsendable_reply(id) || is_trimmed());
     };
-    let delays = || plan.retry_delays.buckets().map(|(_, delay)| delay);
+    let delays = || settings.retry_delays.buckets().map(|(_, delay)| delay);
     let fits = match after {
         Some(least) => delays().find(|&delay| delay >= least).or(delays().last()) == Some(delay),
         None => delays().any(|planned| planned == delay),
     };
-    fits && !is_dead && !plan.keyed
+    fits && !is_dead && !settings.keyed
 }

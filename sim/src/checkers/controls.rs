@@ -17,13 +17,13 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
 }
 
 fn is_followed(facts: &Facts, subscription: &Subscription) -> Result<(), String> {
-    let Subscription { plan, controls, running, .. } = subscription;
+    let Subscription { settings, controls, running, .. } = subscription;
     let Some(status) = subscription.status.as_ref().filter(|status| !status.stopping) else {
         return Ok(());
     };
     let shown =
         (status.limits.concurrency, status.limits.rate_limit, status.intake == Intake::Paused);
-    let asked = (plan.concurrency, plan.rate_limit, controls.paused);
+    let asked = (settings.concurrency, settings.rate_limit, controls.paused);
     ensure!(
         shown == asked,
         "concurrency, rate limit and pause are {shown:?}, and {asked:?} was asked"
@@ -37,11 +37,12 @@ fn is_followed(facts: &Facts, subscription: &Subscription) -> Result<(), String>
         channel.prefetch_count,
         controls.prefetch_count()
     );
-    let only_permits_limit = plan.rate_limit.is_none() && !plan.keyed && plan.batch.size.get() == 1;
-    if only_permits_limit && running.len() < plan.concurrency.get().into() {
+    let only_permits_limit =
+        settings.rate_limit.is_none() && !settings.keyed && settings.batch.size.get() == 1;
+    if only_permits_limit && running.len() < settings.concurrency.get().into() {
         let waits = |&&id: &&usize| facts.deliveries[id].starts == 0;
         if let Some(&id) = channel.open.iter().find(waits) {
-            let (name, running, most) = (facts.name(id), running.len(), plan.concurrency);
+            let (name, running, most) = (facts.name(id), running.len(), settings.concurrency);
             return Err(format!("{name} waits while {running} of {most} handlers run"));
         }
     }

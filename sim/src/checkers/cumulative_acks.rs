@@ -14,7 +14,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     for id in facts.covered(channel, frame) {
         ensure!(
             facts.deliveries[id].tag == tag_of(frame)
-                || facts.ack_basis(id, &subscription.plan).is_some(),
+                || facts.ack_basis(id, &subscription.settings).is_some(),
             "a cumulative ack covers {}, which is not due one",
             facts.name(id)
         );
@@ -27,7 +27,7 @@ fn none_waits(facts: &Facts) -> Result<(), String> {
         let channel = subscription.channel.map(|channel| &facts.channels[channel]);
         for &id in channel.filter(|channel| !channel.given_up).map_or(&[][..], |c| &c.open) {
             // A late confirm does not count if the service had already given its channel up.
-            let due = facts.ack_basis(id, &subscription.plan).is_some_and(|publish| {
+            let due = facts.ack_basis(id, &subscription.settings).is_some_and(|publish| {
                 publish.and_then(|sent| sent.channel).is_none_or(|on| !facts.channels[on].given_up)
             });
             ensure!(!due, "the ack of {} is due, and the service sits idle", facts.name(id));

@@ -1,4 +1,4 @@
-//! 1. Running jobs, buffered deliveries and open deliveries stay within the plan and the controls.
+//! 1. Running jobs, buffered deliveries and open deliveries stay within the settings and the controls.
 
 use super::ensure;
 use crate::broker::{ClientOp, Record};
@@ -10,24 +10,24 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     match *event {
         Event::JobStarted { process, queue, ref members, .. } => {
             let subscription = facts.subscription(process, queue);
-            let (plan, running) = (&subscription.plan, subscription.running.len() + 1);
+            let (settings, running) = (&subscription.settings, subscription.running.len() + 1);
             ensure!(
-                running <= plan.concurrency.get().into(),
+                running <= settings.concurrency.get().into(),
                 "{running} handlers run at once, and concurrency is {}",
-                plan.concurrency
+                settings.concurrency
             );
             ensure!(
-                members.len() <= plan.batch.size.get().into(),
+                members.len() <= settings.batch.size.get().into(),
                 "a job has {} messages, and the most is {}",
                 members.len(),
-                plan.batch.size
+                settings.batch.size
             );
             let (Some(channel), Some(last)) = (subscription.channel, members.last()) else {
                 return Ok(());
             };
             let ahead = (facts.channels[channel].open.iter())
                 .take_while(|&&id| facts.deliveries[id].tag < last.tag)
-                .filter(|&&id| facts.deliveries[id].starts == 0 && !facts.is_withheld(id, plan))
+                .filter(|&&id| facts.deliveries[id].starts == 0 && !facts.is_withheld(id, settings))
                 .count();
             let capacity = subscription.buffer_capacity(facts.channels[channel].prefetch_count);
             ensure!(
@@ -45,9 +45,15 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
         Event::Broker(Record::ConsumerStarted { channel, queue, prefetch_count }) => {
             if let Some(id) = facts.subscription_named(facts.process_of(channel), queue) {
                 let subscription = &facts.subscriptions[id];
+                let earlier =
+                    subscription.channels.iter().map(|&it| facts.channels[it].prefetch_count);
                 ensure!(
-                    subscription.allows_prefetch(channel, prefetch_count),
-                    "a consumer started with prefetch {prefetch_count}, and the plan says {}",
+                    subscription.allows_prefetch(
+                        channel,
+                        prefetch_count,
+                        earlier.max().unwrap_or(0)
+                    ),
+                    "a consumer started with prefetch {prefetch_count}, and the settings say {}",
                     subscription.controls.prefetch_count()
                 );
             }

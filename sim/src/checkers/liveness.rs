@@ -19,7 +19,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     }
     for subscription in facts.live_subscriptions() {
         let process = &facts.processes[subscription.process];
-        let timeout = subscription.plan.timeouts.shutdown;
+        let timeout = subscription.settings.timeouts.shutdown;
         ensure!(
             process.stop_seen.is_none_or(|seen| facts.now < seen + timeout),
             "replica {} is still there, and its shutdown_timeout of {timeout:?} has passed",

@@ -2,6 +2,7 @@
 //! keeps no state of its own.
 
 mod allowed_acks;
+mod attempts;
 mod controls;
 mod cumulative_acks;
 mod generations;
@@ -11,11 +12,13 @@ pub(crate) mod liveness;
 mod nothing_lost;
 mod oversize;
 mod rate_limit;
+mod repeats;
 mod requeue_loops;
 mod settled_once;
 mod stopping;
 #[cfg(test)]
 mod tests;
+mod unconfirmed_bytes;
 
 use leveret_core::Settlement;
 
@@ -59,10 +62,13 @@ fn check(facts: &Facts, event: &Event) -> Result<(), Box<Problem>> {
     limits::check(facts, event).map_err(breaks(1))?;
     rate_limit::check(facts, event).map_err(breaks(1))?;
     controls::check(facts, event).map_err(breaks(1))?;
+    unconfirmed_bytes::check(facts, event).map_err(breaks(1))?;
     allowed_acks::check(facts, event).map_err(breaks(3))?;
     cumulative_acks::check(facts, event).map_err(breaks(4))?;
     keys::check(facts, event).map_err(breaks(8))?;
     nothing_lost::check(facts, event).map_err(breaks(9))?;
+    attempts::check(facts, event).map_err(breaks(9))?;
+    repeats::check(facts, event).map_err(breaks(10))?;
     requeue_loops::check(facts, event).map_err(breaks(10))?;
     liveness::check(facts, event).map_err(breaks(10))
 }

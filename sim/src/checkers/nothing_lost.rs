@@ -34,7 +34,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
                 let found = facts.delivery_on(channel, tag).zip(facts.subscription_on(channel));
                 let Some((id, subscription)) = found else { return Ok(()) };
                 ensure!(
-                    may_refuse(facts, id, &subscription.plan),
+                    may_refuse(facts, id, &subscription.settings),
                     "{} is rejected without requeue, which no rule allows",
                     facts.name(id)
                 );
@@ -45,11 +45,11 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     }
 }
 
-fn may_refuse(facts: &Facts, id: DeliveryId, plan: &Settings) -> bool {
+fn may_refuse(facts: &Facts, id: DeliveryId, settings: &Settings) -> bool {
     let delivery = &facts.deliveries[id];
-    let by_broker = plan.on_failure == OnFailure::Reject;
+    let by_broker = settings.on_failure == OnFailure::Reject;
     match delivery.verdict {
-        None => facts.is_withheld(id, plan),
+        None => facts.is_withheld(id, settings),
         Some(Verdict::Drop) => true,
         Some(Verdict::DeadLetter(_)) if by_broker => true,
         Some(Verdict::Reply(_) | Verdict::Emit { .. }) if by_broker => {
@@ -61,7 +61,11 @@ fn may_refuse(facts: &Facts, id: DeliveryId, plan: &Settings) -> bool {
             | Verdict::Emit { .. }
             | Verdict::Retry { .. }
             | Verdict::DeadLetter(_),
-        ) => !by_broker && plan.managed && facts.may_be_uncopyable(id),
+        ) => {
+            let is_too_large =
+                delivery.copy.is_some_and(|copy| facts.publications[copy].failed_precondition);
+            !by_broker && settings.managed && (is_too_large || facts.may_be_uncopyable(id))
+        }
         Some(_) => false,
     }
 }
@@ -74,7 +78,9 @@ fn discarded(facts: &Facts, message: MessageId, why: Discard) -> Result<(), Stri
     let queue = &*facts.queue_names[stored.queue];
     let at_fault = |subscription: &Subscription| match why {
         Discard::QueueDeleted | Discard::Unconfirmed => false,
-        Discard::NoDeadLetterRoute(_) if subscription.queue == queue => subscription.plan.managed,
+        Discard::NoDeadLetterRoute(_) if subscription.queue == queue => {
+            subscription.settings.managed
+        }
         Discard::NoDeadLetterRoute(_) => subscription.has_target(queue),
         _ => subscription.has_bucket(queue),
     };

@@ -9,7 +9,7 @@ use crate::journal::Event;
 #[inline(always)]
 pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Event::JobStarted { process, queue, ref members, .. } = *event else { return Ok(()) };
-    let most = facts.subscription(process, queue).plan.max_message_bytes;
+    let most = facts.subscription(process, queue).settings.max_message_bytes;
     for bytes in members.iter().map(|member| member.body.len() as u64) {
         ensure!(bytes <= most, "a job is given a body of {bytes} bytes, and the limit is {most}");
     }

@@ -8,7 +8,7 @@ use crate::journal::Event;
 pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Event::JobStarted { process, queue, .. } = *event else { return Ok(()) };
     let subscription = facts.subscription(process, queue);
-    let Some(rate) = subscription.plan.rate_limit else { return Ok(()) };
+    let Some(rate) = subscription.settings.rate_limit else { return Ok(()) };
     let ahead = subscription.next_start.since(facts.now);
     ensure!(
         ahead <= rate.interval.saturating_mul(u32::from(rate.burst.get()) - 1) + CATCH_UP,

@@ -1,10 +1,11 @@
 //! 10. Controls and the breaker do not requeue in a loop. Each time that a healthy channel is closed
-//!     over open deliveries has a cause of its own, and a run of such closes slows down.
+//!     over open deliveries has a cause of its own. A run of such closes slows down, unless the
+//!     queue is known to be classic and so has no delivery limit to spend.
 
 use std::time::Duration;
 
 use super::ensure;
-use crate::facts::Facts;
+use crate::facts::{Facts, Subscription};
 use crate::journal::Event;
 
 /// The least age of a consumer that requeues its deliveries, indexed by how many consumers in a row
@@ -14,7 +15,7 @@ const LEAST_AGES_SECS: [u64; 6] = [0, 0, 0, 10, 60, 1200];
 #[inline(always)]
 pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Event::Observed { process, queue, ref status } = *event else { return Ok(()) };
-    let controls = &facts.subscription(process, queue).controls;
+    let Subscription { controls, settings, .. } = facts.subscription(process, queue);
     let Some(channel) = controls.requeued_channel(status) else { return Ok(()) };
     ensure!(
         controls.has_cause,
@@ -23,7 +24,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let least = LEAST_AGES_SECS[controls.requeues_in_a_row.min(LEAST_AGES_SECS.len() - 1)];
     let age = facts.now.since(facts.channels[channel].consuming_since);
     ensure!(
-        age >= Duration::from_secs(least),
+        age >= Duration::from_secs(least) || settings.delivery_limit.is_none(),
         "deliveries are given back {} times in a row, the last after only {age:?}",
         controls.requeues_in_a_row + 1
     );

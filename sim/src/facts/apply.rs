@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use leveret_core::channel::Role;
-use leveret_core::consumer::{self, Address, Cause, Verdict};
+use leveret_core::consumer::{Address, Cause, Verdict};
 use leveret_core::message::Properties;
-use leveret_core::{Settlement, Time};
+use leveret_core::{FaultKind, Settlement, Time};
 
 use super::{
     Channel, Connection, Controls, Delivery, Facts, Job, Process, Publication, StoredMessage,
     Subscription, SubscriptionId,
 };
-use crate::broker::{ChannelId, ClientOp, Origin, PublicationId, Record};
+use crate::broker::{ChannelId, ClientOp, CloseCause, Origin, PublicationId, Record};
 use crate::journal::{Entry, Event, JobId, Member};
 
 impl Facts {
@@ -35,13 +35,13 @@ impl Facts {
             Event::DialledAs(role) => {
                 self.connections.last_mut().into_iter().for_each(|dialled| dialled.role = role);
             }
-            Event::Subscribed { process, ref queue, ref plan } => {
+            Event::Subscribed { process, ref queue, ref settings } => {
                 self.processes[process].subscriptions.push(self.subscriptions.len());
                 self.subscriptions.push(Subscription {
                     process,
                     queue: queue.clone(),
-                    plan: (**plan).clone(),
-                    controls: Controls::new(plan),
+                    settings: (**settings).clone(),
+                    controls: Controls::new(settings),
                     next_start: Time::ZERO,
                     status: None,
                     channels: Vec::new(),
@@ -59,11 +59,13 @@ impl Facts {
                 self.start_job(self.processes[process].subscriptions[queue], members);
             }
             Event::JobEnded { job, ref results } => self.end_job(job, results),
-            Event::Publishing { process, queue, slot, publication } => {
-                let delivery = self.subscription(process, queue).by_slot.get(slot.index()).copied();
-                let is_copy = matches!(publication, consumer::Publication::Copy { .. });
-                self.publishing = delivery.map(|delivery| (delivery, is_copy));
-                if let Some((delivery, false)) = self.publishing {
+            Event::Publishing { .. } => {
+                self.publishing = self.publisher_of(event);
+                let Some((delivery, is_copy)) = self.publishing else { return };
+                for index in Vec::from_iter(self.unconfirmed_of(delivery, is_copy)) {
+                    self.publications[index].was_repeated = true;
+                }
+                if !is_copy {
                     self.deliveries[delivery].sent.clear();
                 }
             }
@@ -108,8 +110,8 @@ impl Facts {
                 self.channels[delivery.channel].latest_of_key.insert(key, found);
             }
         }
-        let Subscription { plan, next_start, running, .. } = &mut self.subscriptions[id];
-        if let Some(rate) = plan.rate_limit {
+        let Subscription { settings, next_start, running, .. } = &mut self.subscriptions[id];
+        if let Some(rate) = settings.rate_limit {
             let messages = members.len().try_into().unwrap_or(u32::MAX);
             *next_start = self.now.max(*next_start) + rate.interval.saturating_mul(messages);
         }
@@ -128,10 +130,10 @@ impl Facts {
         let job = &mut self.jobs[id];
         let subscription = &mut self.subscriptions[job.subscription];
         subscription.running.retain(|&other| other != id);
-        subscription.controls.has_cause |= subscription.plan.breaker.is_some();
+        subscription.controls.has_cause |= subscription.settings.breaker.is_some();
         job.ended = Some(self.now);
         results.iter().for_each(|result| job.results.push(result.clone()));
-        let timeout = subscription.plan.timeouts.handler;
+        let timeout = subscription.settings.timeouts.handler;
         let overdue = timeout.is_some_and(|timeout| job.started + timeout <= self.now);
         for ((verdict, _), &delivery) in job.results.iter_mut().zip(&job.deliveries) {
             if overdue && *verdict == Verdict::Interrupted {
@@ -162,10 +164,21 @@ impl Facts {
                 given_up: false,
                 ended: false,
                 latest_of_key: BTreeMap::new(),
+                unconfirmed: Default::default(),
+                closed_after_waiting: None,
+                closed_with_error: false,
+                last_read: None,
             }),
             Record::Client { channel, op } => self.apply_client_op(channel, op),
             Record::QueueDeclared { ref name, .. } => self.queue_names.push(Arc::clone(name)),
-            Record::ChannelClosed { channel, .. } => self.channels[channel].closed_by_broker = true,
+            Record::ChannelClosed { channel, cause } => {
+                self.channels[channel].closed_by_broker = true;
+                if cause == CloseCause::PublishRefused(FaultKind::PreconditionFailed)
+                    && let Some(refused) = self.channels[channel].last_read
+                {
+                    self.publication_mut(refused).failed_precondition = true;
+                }
+            }
             Record::ConsumerStarted { channel, queue, prefetch_count } => {
                 let subscription = self.subscription_named(self.process_of(channel), queue);
                 let consumer = &mut self.channels[channel];
@@ -175,7 +188,10 @@ impl Facts {
                     .into_iter()
                     .for_each(|id| self.subscriptions[id].channels.push(channel));
             }
-            Record::Published { publication, ref content, mandatory, number, .. } => {
+            Record::Published { publication, channel, ref content, mandatory, number } => {
+                if let Some(channel) = channel {
+                    self.channels[channel].last_read = Some(publication);
+                }
                 let now = self.now;
                 let publication = self.publication_mut(publication);
                 publication.content = Some((now, Arc::clone(content)));
@@ -234,8 +250,12 @@ impl Facts {
                 }
             }
             ClientOp::Settled(settlement) => self.settle(channel, settlement),
-            ClientOp::Published(id) => self.publish(channel, id),
+            ClientOp::Published { publication, body_bytes } => {
+                self.channels[channel].unconfirmed.push(self.now, publication, body_bytes);
+                self.publish(channel, publication);
+            }
             ClientOp::SawConfirm { publication, confirm } => {
+                self.channels[channel].unconfirmed.confirm(self.now, publication);
                 let publication = self.publication_mut(publication);
                 publication.confirm = Some(confirm);
                 if let Some(delivery) = publication.delivery {
@@ -244,6 +264,11 @@ impl Facts {
             }
             ClientOp::SawCancel => self.channels[channel].given_up = true,
             ClientOp::AskedToClose => {
+                let closed = &mut self.channels[channel];
+                if !closed.given_up {
+                    closed.closed_after_waiting =
+                        closed.unconfirmed.time_without_progress(self.now);
+                }
                 let Channel { subscription, open, given_up, .. } = &mut self.channels[channel];
                 if let Some(id) = subscription.filter(|_| !*given_up && !open.is_empty()) {
                     self.subscriptions[id].controls.closing = Some(channel);
@@ -253,6 +278,10 @@ impl Facts {
             ClientOp::SawClose(_) | ClientOp::Dropped => {
                 let channel = &mut self.channels[channel];
                 (channel.given_up, channel.ended) = (true, true);
+                if let ClientOp::SawClose(kind) = op {
+                    channel.closed_with_error =
+                        !matches!(kind, FaultKind::Disconnected | FaultKind::Requested);
+                }
             }
             ClientOp::AskedToConsume | ClientOp::AskedToCancel => {}
         }
@@ -298,10 +327,10 @@ impl Facts {
                 Settlement::Ack { .. } => self.subscriptions[id].acked += covered.len() as u64,
                 Settlement::Reject { requeue: false, .. }
                 | Settlement::Nack { requeue: false, .. } => {
-                    let plan = &self.subscriptions[id].plan;
+                    let settings = &self.subscriptions[id].settings;
                     let unreadable = covered
                         .iter()
-                        .any(|&it| self.is_unreadable(it) && !self.is_oversize(it, plan));
+                        .any(|&it| self.is_unreadable(it) && !self.is_oversize(it, settings));
                     self.subscriptions[id].refused += 1;
                     self.subscriptions[id].unreadable += u64::from(unreadable);
                 }

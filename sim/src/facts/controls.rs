@@ -25,8 +25,8 @@ pub(crate) struct Controls {
 }
 
 impl Controls {
-    pub(super) fn new(plan: &Settings) -> Self {
-        let prefetch_counts = vec![(0, plan.prefetch_count.get())];
+    pub(super) fn new(settings: &Settings) -> Self {
+        let prefetch_counts = vec![(0, settings.prefetch_count.get())];
         Self {
             was_controlled: false,
             paused: false,
@@ -62,44 +62,54 @@ impl Controls {
 
 impl Subscription {
     pub(super) fn apply_control(&mut self, now: Time, control: Control, channels_so_far: usize) {
-        let Self { plan, controls, next_start, .. } = self;
+        let Self { settings, controls, next_start, .. } = self;
         controls.was_controlled = true;
         controls.has_cause |= !matches!(control, Control::Concurrency(_) | Control::RateLimit(_));
         match control {
             Control::Pause => controls.paused = true,
             Control::Resume => controls.paused = false,
-            Control::Concurrency(handlers) => plan.concurrency = handlers,
+            Control::Concurrency(handlers) => settings.concurrency = handlers,
             Control::Prefetch(count) => {
                 controls.prefetch_counts.push((channels_so_far, count.get()));
             }
             Control::RateLimit(rate) => {
                 // A new rate keeps the used part of the burst, counted in messages.
                 let ahead = next_start.since(now + CATCH_UP);
-                let owed = plan.rate_limit.zip(rate).map(|(before, rate)| {
+                let owed = settings.rate_limit.zip(rate).map(|(before, rate)| {
                     let spent = ahead.div_duration_f64(before.interval);
                     rate.interval.mul_f64(spent.min(rate.burst.get().into()))
                 });
                 *next_start = now + owed.unwrap_or_default();
-                plan.rate_limit = rate;
+                settings.rate_limit = rate;
             }
         }
     }
 
     /// Whether the count was the one asked for at some time since the channel was opened, or is
-    /// that of a breaker's probe.
-    pub(crate) fn allows_prefetch(&self, channel: ChannelId, count: u16) -> bool {
-        let (plan, counts) = (&self.plan, &self.controls.prefetch_counts);
+    /// that of a breaker's probe. A keyed queue that may be a quorum queue keeps room for all that
+    /// an earlier consumer requeued, so it may also have a count up to `widest_before`.
+    pub(crate) fn allows_prefetch(
+        &self,
+        channel: ChannelId,
+        count: u16,
+        widest_before: u16,
+    ) -> bool {
+        let (settings, counts) = (&self.settings, &self.controls.prefetch_counts);
         let first = counts.partition_point(|&(channels, _)| channels <= channel.0) - 1;
-        let narrows =
-            plan.breaker.is_some() && plan.on_failure == OnFailure::Handoff && !plan.keyed;
-        counts[first..].iter().any(|&(_, asked)| asked == count) || narrows && count == 1
+        let narrows = settings.breaker.is_some()
+            && settings.on_failure == OnFailure::Handoff
+            && !settings.keyed;
+        let widest =
+            if settings.keyed && settings.delivery_limit.is_some() { widest_before } else { 0 };
+        let allows = |&(_, asked): &(usize, u16)| (asked..=asked.max(widest)).contains(&count);
+        counts[first..].iter().any(allows) || narrows && count == 1
     }
 
     /// The buffer's capacity under this prefetch count. A buffer that was planned as large as the
     /// prefetch count grows and shrinks with it.
     pub(crate) fn buffer_capacity(&self, prefetch_count: u16) -> u16 {
-        match self.plan.buffer_capacity {
-            planned if planned == self.plan.prefetch_count => prefetch_count,
+        match self.settings.buffer_capacity {
+            planned if planned == self.settings.prefetch_count => prefetch_count,
             planned => prefetch_count.min(planned.get()),
         }
     }

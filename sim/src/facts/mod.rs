@@ -1,27 +1,30 @@
 //! What the journal has shown so far, indexed for the checkers, the timeline and the user.
 //!
 //! This module only records; the checkers judge. The facts come from the broker's ledger and the
-//! probes. The machine's own [`Status`] is kept only to be compared with them.
+//! observers. The machine's own [`Status`] is kept only to be compared with them.
 
 mod apply;
 mod controls;
+mod unconfirmed;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use leveret_core::channel::Role;
-use leveret_core::consumer::{Address, Key, Settings, Status, Verdict};
+use leveret_core::consumer::{self, Address, Key, Settings, Status, Verdict};
 use leveret_core::message::Message;
 use leveret_core::{Confirm, Settlement, Tag, Time};
 use smallvec::SmallVec;
 
 pub(crate) use self::controls::{CATCH_UP, Controls};
+use self::unconfirmed::Unconfirmed;
 use crate::broker::{
-    ChannelId, ConnectionId, FRAME_MAX, MessageId, QueueId, direct_reply_channel, flaw_of,
+    ChannelId, ConnectionId, FRAME_MAX, MessageId, PublicationId, QueueId, direct_reply_channel,
+    flaw_of,
 };
 use crate::by_index::ByIndex;
-use crate::journal::{JobId, Member, ProcessId};
+use crate::journal::{Event, JobId, Member, ProcessId};
 
 /// The most that a copy's header frame grows: 4 KiB reserved for the broker's headers, and under 2
 /// KiB of Leveret's own.
@@ -53,7 +56,7 @@ pub(crate) struct Facts {
     pub(crate) last_progress: Time,
     /// The delivery that the next publishes are for, and whether they are copies. The next status
     /// clears it.
-    publishing: Option<(DeliveryId, bool)>,
+    pub(crate) publishing: Option<(DeliveryId, bool)>,
 }
 
 pub(crate) struct Process {
@@ -69,8 +72,8 @@ pub(crate) struct Process {
 pub(crate) struct Subscription {
     pub(crate) process: ProcessId,
     pub(crate) queue: String,
-    /// The plan, updated with the concurrency and the rate limit that controls last asked for.
-    pub(crate) plan: Settings,
+    /// The settings, updated with the concurrency and the rate limit that controls last asked for.
+    pub(crate) settings: Settings,
     pub(crate) controls: Controls,
     /// When the rate limit would allow the next start, if there were no burst.
     pub(crate) next_start: Time,
@@ -113,6 +116,13 @@ pub(crate) struct Channel {
     pub(crate) ended: bool,
     /// The latest delivery of each key to have started.
     pub(crate) latest_of_key: BTreeMap<Key, DeliveryId>,
+    pub(crate) unconfirmed: Unconfirmed,
+    /// If the process closed it with publishes unconfirmed, how long it had waited for the oldest.
+    pub(crate) closed_after_waiting: Option<Duration>,
+    /// The process saw the broker close it with an error. A lost connection is not one.
+    pub(crate) closed_with_error: bool,
+    /// The publish that the broker read last on it.
+    last_read: Option<PublicationId>,
 }
 
 pub(crate) struct Delivery {
@@ -152,6 +162,10 @@ pub(crate) struct Publication {
     pub(crate) enqueued: Option<QueueId>,
     /// What its publisher was told.
     pub(crate) confirm: Option<Confirm>,
+    /// The broker closed the channel over it with a 406, as it does for a body over its limit.
+    pub(crate) failed_precondition: bool,
+    /// It was still unconfirmed when its delivery published it again.
+    pub(crate) was_repeated: bool,
 }
 
 pub(crate) struct StoredMessage {
@@ -177,7 +191,7 @@ impl Facts {
         self.stored.get(usize::try_from(id.0).ok()?)
     }
 
-    pub(crate) fn publication(&self, id: crate::broker::PublicationId) -> Option<&Publication> {
+    pub(crate) fn publication(&self, id: PublicationId) -> Option<&Publication> {
         self.publications.get(usize::try_from(id.0).ok()?)
     }
 
@@ -240,8 +254,8 @@ impl Facts {
     }
 
     /// Whether the delivery is oversize or unreadable, so that no handler may see it.
-    pub(crate) fn is_withheld(&self, delivery: DeliveryId, plan: &Settings) -> bool {
-        self.is_oversize(delivery, plan) || self.is_unreadable(delivery)
+    pub(crate) fn is_withheld(&self, delivery: DeliveryId, settings: &Settings) -> bool {
+        self.is_oversize(delivery, settings) || self.is_unreadable(delivery)
     }
 
     fn is_unreadable(&self, delivery: DeliveryId) -> bool {
@@ -249,9 +263,9 @@ impl Facts {
         self.original(delivery).and_then(flaw).is_some()
     }
 
-    fn is_oversize(&self, delivery: DeliveryId, plan: &Settings) -> bool {
+    fn is_oversize(&self, delivery: DeliveryId, settings: &Settings) -> bool {
         let bytes = self.original(delivery).map_or(0, |stored| stored.content.body.len());
-        bytes as u64 > plan.max_message_bytes
+        bytes as u64 > settings.max_message_bytes
     }
 
     /// Whether the transport found that a delivery's reply or emit cannot be put into frames.
@@ -262,6 +276,25 @@ impl Facts {
     /// Its reply, or the messages of its emit.
     pub(crate) fn sent_for(&self, id: DeliveryId) -> impl Iterator<Item = &Publication> {
         self.deliveries[id].sent.iter().map(|&sent| &self.publications[sent])
+    }
+
+    /// The publishes that a delivery's next reply, emit or copy would repeat.
+    pub(crate) fn unconfirmed_of(
+        &self,
+        id: DeliveryId,
+        is_copy: bool,
+    ) -> impl Iterator<Item = usize> {
+        let Delivery { sent, copy, .. } = &self.deliveries[id];
+        let earlier = if is_copy { copy.as_slice() } else { sent.as_slice() };
+        earlier.iter().copied().filter(|&index| self.publications[index].confirm.is_none())
+    }
+
+    /// The delivery that an [`Event::Publishing`] is for, and
+    /// whether it announces a copy.
+    pub(crate) fn publisher_of(&self, event: &Event) -> Option<(DeliveryId, bool)> {
+        let Event::Publishing { process, queue, slot, publication } = *event else { return None };
+        let delivery = self.subscription(process, queue).by_slot.get(slot.index())?;
+        Some((*delivery, matches!(publication, consumer::Publication::Copy { .. })))
     }
 
     /// Whether a whole copy of the stored message may be too large for a frame.
@@ -275,7 +308,7 @@ impl Facts {
     pub(crate) fn ack_basis(
         &self,
         id: DeliveryId,
-        plan: &Settings,
+        settings: &Settings,
     ) -> Option<Option<&Publication>> {
         let delivery = &self.deliveries[id];
         let due = match delivery.verdict? {
@@ -284,7 +317,7 @@ impl Facts {
                 let copy = delivery.copy.map(|copy| &self.publications[copy]);
                 return copy.filter(|copy| copy.is_done()).map(Some);
             }
-            Verdict::Reply(_) if !plan.confirm_replies => {
+            Verdict::Reply(_) if !settings.confirm_replies => {
                 return delivery.sent.first().map(|_| None);
             }
             Verdict::Reply(_) => 1,

@@ -218,7 +218,10 @@ impl NetState {
         mandatory: bool,
     ) {
         let publication = self.broker.new_publication_id();
-        self.record_op(channel, ClientOp::Published(publication));
+        self.record_op(
+            channel,
+            ClientOp::Published { publication, body_bytes: message.body.len() },
+        );
         if !message.is_sendable(self.broker.settings().frame_max) {
             return self
                 .push_event(channel, Arrival::Confirmed(publication, id, Confirm::Unsendable));

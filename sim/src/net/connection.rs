@@ -10,7 +10,8 @@ use leveret_core::port::{ConnectOptions, Fault};
 use super::NetState;
 use super::state::ConnectionTimer;
 use crate::broker::{
-    Broker, ChannelId, Chooser, ClientFrame, ConnectionId, Record, ReplicaId, ServerFrame,
+    Broker, ChannelFrame, ChannelId, Chooser, ClientFrame, ConnectionId, Record, ReplicaId,
+    ServerFrame,
 };
 
 /// One of a connection's pipes.
@@ -24,13 +25,20 @@ pub(super) struct Pipe<F> {
     /// Each frame with its time of arrival, in order.
     frames: VecDeque<(Time, F)>,
     stalled_until: Time,
+    /// When it will have written all that it has been given, if its rate is limited.
+    busy_until: Time,
     /// It takes no more frames.
     broken: bool,
 }
 
 impl<F> Pipe<F> {
     fn new() -> Self {
-        Self { frames: VecDeque::new(), stalled_until: Time::ZERO, broken: false }
+        Self {
+            frames: VecDeque::new(),
+            stalled_until: Time::ZERO,
+            busy_until: Time::ZERO,
+            broken: false,
+        }
     }
 
     /// Queues a frame, or returns it if it arrives at once.
@@ -137,7 +145,8 @@ impl NetState {
         if self.connections[id].to_broker.broken {
             return;
         }
-        let (now, delay) = (self.now(), self.delays.draw(self.broker.chooser()));
+        let now = self.now();
+        let delay = self.upload_time(id, &frame) + self.delays.draw(self.broker.chooser());
         match self.connections[id].to_broker.send(frame, now, delay) {
             Some(frame) => self.reach_broker(id, frame),
             None if self.connections[id].to_broker.frames.len() == 1 => {
@@ -145,6 +154,20 @@ impl NetState {
             }
             None => {}
         }
+    }
+
+    /// Reserves the connection's upload for a publish, and returns how long from now that ends.
+    /// Other frames take no time, but still wait behind the publishes before them.
+    fn upload_time(&mut self, id: ConnectionId, frame: &ClientFrame) -> Duration {
+        let (Some(rate), ClientFrame::Channel(_, ChannelFrame::Publish { message, .. })) =
+            (self.upload_bytes_per_second, frame)
+        else {
+            return Duration::ZERO;
+        };
+        let bytes = message.properties.frame_bytes() + message.body.len();
+        let (now, pipe) = (self.now(), &mut self.connections[id].to_broker);
+        pipe.busy_until = pipe.busy_until.max(now) + Duration::from_secs(bytes as u64) / rate.get();
+        pipe.busy_until.since(now)
     }
 
     pub(super) fn send_to_client(&mut self, id: ConnectionId, frame: ServerFrame) {

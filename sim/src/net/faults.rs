@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use leveret_core::FaultKind;
 use leveret_core::port::{Fault, Request};
+use leveret_core::{FaultKind, Time};
 use serde::{Deserialize, Serialize};
 
 use super::state::ConnectionTimer;
-use super::{Direction, NetState};
+use super::{Direction, NetState, is_for_publishing};
 use crate::broker::{
     ChannelFrame, ChannelReply, ClientFrame, ConnectionId, ReplicaId, ServerFrame,
 };
@@ -141,6 +141,7 @@ impl NetState {
     /// Forgets the step faults that have not happened, resumes stalled pipes, and heals the broker.
     pub fn heal(&mut self) {
         self.step_faults.clear();
+        self.refuses_publishers_until = Time::ZERO;
         let now = self.now();
         for id in (0..self.connections.len()).map(ConnectionId) {
             self.connections[id].to_broker.resume(now);
@@ -163,8 +164,16 @@ impl NetState {
     /// Applies a waiting step fault to `frame`, and returns whether there was one.
     pub(super) fn apply_step_fault(&mut self, id: ConnectionId, frame: &ClientFrame) -> bool {
         let applies = |&(step, _): &(Step, StepFault)| Some(step) == Step::of(frame);
-        let Some(position) = self.step_faults.iter().position(applies) else { return false };
-        if self.step_faults.remove(position).1 == StepFault::Hang {
+        let fault = match (self.step_faults.iter().position(applies), frame) {
+            (Some(position), _) => self.step_faults.remove(position).1,
+            (None, ClientFrame::Open(options))
+                if self.now() < self.refuses_publishers_until && is_for_publishing(options) =>
+            {
+                StepFault::Refuse
+            }
+            (None, _) => return false,
+        };
+        if fault == StepFault::Hang {
             return true;
         }
         match *frame {

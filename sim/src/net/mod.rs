@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use leveret_core::Time;
-use leveret_core::port::Runtime;
+use leveret_core::port::{ConnectOptions, Runtime};
 
 pub use connection::Direction;
 pub use faults::{Step, StepFault};
@@ -27,6 +27,11 @@ pub use state::NetState;
 
 use crate::broker::{Broker, ReplicaId};
 use crate::clock::Deadline;
+
+/// Leveret says what a connection is for at the end of its name.
+pub(crate) fn is_for_publishing(options: &ConnectOptions) -> bool {
+    options.name.ends_with("publishing")
+}
 
 /// A shared handle to a [`NetState`].
 #[derive(Clone)]

@@ -1,3 +1,4 @@
+use std::num::NonZeroU32;
 use std::task::Waker;
 
 use leveret_core::Time;
@@ -15,6 +16,10 @@ pub struct NetState {
     pub broker: Broker,
     /// How long a frame takes, each way.
     pub delays: Delays,
+    /// How fast each connection carries publishes to the broker. Its channels share that rate.
+    pub upload_bytes_per_second: Option<NonZeroU32>,
+    /// Until then, the broker refuses new publishing connections and accepts consuming ones.
+    pub refuses_publishers_until: Time,
     pub(super) connections: Vec<ConnectionState>,
     pub(super) channels: Vec<ClientChannel>,
     pub(super) timers: Timers<(ConnectionId, ConnectionTimer)>,
@@ -75,6 +80,8 @@ impl NetState {
         Self {
             broker,
             delays: Delays::NONE,
+            upload_bytes_per_second: None,
+            refuses_publishers_until: Time::ZERO,
             connections: Vec::new(),
             channels: Vec::new(),
             timers: Timers::default(),

@@ -133,7 +133,7 @@ impl Sim {
             }
             Event::Broker(Record::Client { channel, op }) => match op {
                 ClientOp::SawDelivery { .. } => (Moment::Delivery, facts.process_of(channel)),
-                ClientOp::Published(_) => (Moment::Publish, facts.process_of(channel)),
+                ClientOp::Published { .. } => (Moment::Publish, facts.process_of(channel)),
                 ClientOp::Settled(_) => (Moment::Settlement, facts.process_of(channel)),
                 _ => return,
             },

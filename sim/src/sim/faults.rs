@@ -49,6 +49,10 @@ impl Sim {
         self.end_faults(|intervention| !matches!(intervention, Intervention::Control(_)));
     }
 
+    pub(crate) fn forget_controls(&mut self) {
+        self.end_faults(|intervention| matches!(intervention, Intervention::Control(_)));
+    }
+
     pub(super) fn end_faults(&mut self, forget: impl Fn(&Intervention) -> bool) {
         self.triggers.retain(|trigger| !forget(&trigger.intervention));
         let (interventions, others): (Vec<_>, Vec<_>) = self

@@ -1,6 +1,7 @@
 //! The simulator as a scenario sees it.
 
 mod actions;
+mod broker_limits;
 mod engine;
 mod faults;
 mod producer;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leveret::{Config, Publish, PublishErrorKind, Publisher};
 
-use super::service::{Instruction, QueueSetup, ReplyBody};
+use super::service::{Behaviour, Instruction, QueueSetup, ReplyBody};
 use crate::draw::{Draw, pick};
 use crate::journal::Event;
 use crate::{Fault, Host, Sim, Task};
@@ -83,7 +83,7 @@ async fn publish_all(
 
 async fn call(publisher: &Publisher, queue: &str, count: u32) {
     let call = |id| async move {
-        let request = Publish::to_queue(queue, Instruction::request(id));
+        let request = Publish::to_queue(queue, Instruction::new(id, Behaviour::Reply));
         match publisher.call::<_, ReplyBody>(request, Duration::from_secs(20)).await {
             Ok(reply) => assert_eq!(reply.id, id, "a call got another's reply"),
             Err(error) => assert_ne!(error.kind(), PublishErrorKind::Undecodable),

@@ -6,7 +6,7 @@ use std::mem::discriminant;
 
 use leveret_core::channel::Step;
 use leveret_core::consumer::{
-    Control, EndReason, Intake, Phase, Publication, PublishFailure, Status, Terminal,
+    Control, EndReason, Intake, OnFailure, Phase, Publication, PublishFailure, Status, Terminal,
 };
 
 use crate::broker::{ClientOp, CloseCause, Death, Record};
@@ -122,6 +122,23 @@ goals!(WHOLE_RUNS(f: Facts) {
     "intake: holds its window after three give-backs" => {
         f.subscriptions.iter().any(|own| own.controls.most_requeues_in_a_row > 3)
     },
+    "publish: repeated after a lost connection" => f.publications.iter().any(|sent| {
+        sent.was_repeated && sent.channel.is_some_and(|it| !f.channels[it].closed_with_error)
+    }),
+    "publish: 6 MiB copied" => {
+        let bodies = f.publications.iter().filter(|sent| sent.delivery.is_some());
+        bodies.flat_map(|sent| &sent.content).map(|(_, it)| it.body.len()).sum::<usize>() > 6 << 20
+    },
+    "publish: copy over the broker's size limit" => f.deliveries.iter().any(|delivery| {
+        delivery.copy.is_some_and(|copy| f.publications[copy].failed_precondition)
+    }),
+    "publish: retried in place of a full bucket" => f.subscriptions.iter().any(|own| {
+        let uses_buckets = own.settings.on_failure == OnFailure::Handoff && !own.settings.keyed;
+        uses_buckets && own.status.is_some_and(|status| status.counters.retried_in_place > 0)
+    }),
+    "intake: a hundred probes in an outage" => f.jobs.iter().filter(|job| {
+        job.results.iter().any(|(_, error)| error.as_deref() == Some("the database is down"))
+    }).count() >= 100,
     "publisher: in a service" => has_published(f, |queues| queues > 0),
     "publisher: on its own" => has_published(f, |queues| queues == 0),
 });
@@ -134,8 +151,8 @@ fn has_published(facts: &Facts, queues: fn(usize) -> bool) -> bool {
     senders.any(|process| queues(facts.processes[process].subscriptions.len()))
 }
 
-fn failed(status: &Status, trouble: PublishFailure) -> bool {
-    status.last_failed_publish.is_some_and(|last| last.failure == trouble)
+fn failed(status: &Status, failure: PublishFailure) -> bool {
+    status.last_failed_publish.is_some_and(|last| last.failure == failure)
 }
 
 fn labels<T>(goals: &[Goal<T>]) -> impl Iterator<Item = &'static str> {

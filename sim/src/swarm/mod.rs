@@ -5,20 +5,24 @@
 mod client;
 mod coverage;
 mod operator;
+mod outage;
+mod outcomes;
 pub(crate) mod service;
+mod stress;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use coverage::Coverage;
 use leveret::{Config, ErrorKind, Service};
 
 use self::client::Client;
-use self::service::{Behaviour, EMITTED_PARTS, Instruction, OUTPUT, QueueSetup, REPLIES, Tries};
-use crate::broker::Record;
+use self::service::{HandlerState, Instruction, OUTPUT, QueueSetup, REPLIES};
+use self::stress::Stress;
 use crate::draw::{self, pick};
-use crate::journal::Event;
-use crate::{Call, Ending, Fault, Moment, Sim, Version, When};
+use crate::{Fault, Moment, Sim, Version, When};
+
+/// The choice of a rare fault that shortens the broker's ack timeout.
+const SHORT_ACK_TIMEOUT: u32 = 39;
 
 /// Draws a service and its messages, runs them with faults, and asserts what became of each
 /// message.
@@ -30,14 +34,17 @@ pub fn scenario(sim: &mut Sim) {
     sim.declare_queue(OUTPUT);
     let replicas = 1 + sim.choose(3) as usize;
     let names = &["red", "green", "blue"][..pick(&mut |bound| sim.choose(bound), &[1, 1, 2, 3])];
+    let stress = Stress::draw(&mut |bound| sim.choose(bound));
+    stress.apply(sim);
     let setups: Vec<_> =
-        names.iter().map(|name| QueueSetup::draw(&mut |n| sim.choose(n), name)).collect();
-    let connection = draw_connection(&mut |bound| sim.choose(bound));
-    let add_queue = |config: Config, setup: &QueueSetup| config.queue(setup.plan.queue.clone());
+        names.iter().map(|name| QueueSetup::draw(&mut |n| sim.choose(n), name, stress)).collect();
+    let connection = stress.configure(draw_connection(&mut |bound| sim.choose(bound)));
+    let add_queue = |config: Config, setup: &QueueSetup| config.queue(setup.drawn.queue.clone());
     let config = setups.iter().fold(connection.clone(), add_queue);
-    let (tries, chaos, subscribed) = (Tries::default(), sim.chaos(), setups.clone());
+    let state = HandlerState::default();
+    let (shared, chaos, subscribed) = (state.clone(), sim.chaos(), setups.clone());
     sim.replicas(replicas, move || {
-        let service = Service::new(config.clone()).state(tries.clone()).state(chaos.clone());
+        let service = Service::new(config.clone()).state(shared.clone()).state(chaos.clone());
         subscribed.iter().fold(service, |service, setup| setup.subscribe(service))
     });
 
@@ -50,10 +57,11 @@ pub fn scenario(sim: &mut Sim) {
         let drawn: Vec<_> = drawn.collect();
         instructions.push(sim.publish_with(drawn, |instruction| instruction.message(setup.name)));
     }
-    match sim.choose(40) {
+    let rare_fault = sim.choose(40);
+    match rare_fault {
         37 => sim.script(When::nth(2, Moment::HandlerStart), Fault::LoseWorker),
         38 => sim.inject(Fault::RefuseLogins(Duration::from_secs(1))),
-        39 => sim.set_ack_timeout(Duration::from_secs(100)),
+        SHORT_ACK_TIMEOUT => sim.set_ack_timeout(Duration::from_secs(100)),
         _ => {}
     }
 
@@ -64,16 +72,20 @@ pub fn scenario(sim: &mut Sim) {
     restart_exited(sim, replicas);
     client.into_iter().for_each(|client| client.assert_outcomes(sim));
     for (setup, instructions) in setups.iter().zip(&instructions) {
-        assert_outcomes(sim, setup, instructions);
-        let may_reorder =
-            consumer_was_cancelled(sim) || setup.plan.quorum && windows_differed(sim, setup);
-        if setup.plan.keyed && setup.plan.single_active && !may_reorder {
-            assert_key_order(sim, setup, instructions);
-        }
+        outcomes::assert_none_lost(sim, setup, instructions);
+        outcomes::assert_key_order(sim, setup, instructions);
+    }
+    if stress == Stress::SlowLinkAlone {
+        outcomes::assert_no_repeats(sim.facts());
     }
     for reply in sim.messages(REPLIES) {
         let expected = service::id_of(&reply.body).map(service::correlation_id);
         assert_eq!(reply.properties.correlation_id, expected);
+    }
+    // A short ack timeout requeues whatever a breaker holds, so no delivery limit would last.
+    let drawn = &setups[0].drawn;
+    if drawn.has_breaker && drawn.quorum && rare_fault != SHORT_ACK_TIMEOUT && sim.choose(8) == 7 {
+        outage::run(sim, &setups[0], &state);
     }
     if sim.choose(8) == 7 {
         redeclare(sim, &setups[0], replicas);
@@ -105,81 +117,12 @@ fn restart_exited(sim: &mut Sim, replicas: usize) {
     }
 }
 
-/// Asserts that every message was handled, with all that it publishes, or is in the dead-letter
-/// queue.
-fn assert_outcomes(sim: &Sim, setup: &QueueSetup, instructions: &[Instruction]) {
-    let ids_in = |queue: &str| -> BTreeSet<_> {
-        sim.messages(queue).iter().filter_map(|message| service::id_of(&message.body)).collect()
-    };
-    let (dead, replied) = (ids_in(&format!("{}.dlq", setup.name)), ids_in(REPLIES));
-    let outputs = BTreeSet::<(u32, u32)>::from_iter(sim.values(OUTPUT));
-    let mut endings: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for call in sim.calls() {
-        endings.entry(service::id_of(&call.body)).or_default().extend(call.ending);
-    }
-    for instruction in instructions {
-        let (id, endings) =
-            (instruction.id, endings.remove(&Some(instruction.id)).unwrap_or_default());
-        let has_emitted = (0..EMITTED_PARTS).all(|part| outputs.contains(&(id, part)));
-        let handled = match instruction.behaviour {
-            Behaviour::EmitAndReply => has_emitted && replied.contains(&id),
-            _ => has_emitted || endings.contains(&Ending::Ack) || replied.contains(&id),
-        };
-        match instruction.behaviour {
-            Behaviour::Oversize | Behaviour::Unreadable => {
-                assert!(dead.contains(&id) && endings.is_empty(), "{instruction:?}")
-            }
-            Behaviour::Undecodable
-            | Behaviour::DeadLetter
-            | Behaviour::Drop
-            | Behaviour::FailAlways => {
-                assert!(dead.contains(&id) && !handled, "{instruction:?} is not dead");
-            }
-            Behaviour::Publish if handled => {
-                assert!(outputs.contains(&(id, 0)), "{instruction:?} lost its output")
-            }
-            Behaviour::ReplyToNobody if endings.contains(&Ending::Reply) => {}
-            _ => assert!(handled || dead.contains(&id), "{instruction:?} is lost"),
-        }
-    }
-}
-
-/// A consumer that the broker cancels keeps its deliveries while the standby gets later ones.
-fn consumer_was_cancelled(sim: &Sim) -> bool {
-    sim.journal().iter().any(|(_, event)| {
-        matches!(event, Event::Broker(Record::ConsumerEnded { by_broker: true, .. }))
-    })
-}
-
-/// A quorum queue keeps messages in the order that they came back. So when a narrower window has
-/// taken only the first of those, and gives them back again, they go behind the rest.
-fn windows_differed(sim: &Sim, setup: &QueueSetup) -> bool {
-    let own = sim.facts().subscriptions.iter().filter(|own| own.queue == setup.name);
-    let channels = own.flat_map(|own| &own.channels);
-    BTreeSet::from_iter(channels.map(|&id| sim.facts().channels[id].prefetch_count)).len() > 1
-}
-
-/// Asserts that no message first starts before an earlier one of its key, over all replicas.
-fn assert_key_order(sim: &Sim, setup: &QueueSetup, instructions: &[Instruction]) {
-    let calls: Vec<Call> = sim.calls();
-    let first_call = |instruction: &Instruction| {
-        calls.iter().position(|call| service::id_of(&call.body) == Some(instruction.id))
-    };
-    for key in
-        instructions.iter().filter_map(|instruction| instruction.key).collect::<BTreeSet<_>>()
-    {
-        let of_key = instructions.iter().filter(|instruction| instruction.key == Some(key));
-        let starts: Vec<_> = of_key.filter_map(first_call).collect();
-        assert!(starts.is_sorted(), "key {key} of {:?} ran out of order", setup.name);
-    }
-}
-
 /// An operator deletes the drained queue, and may make it again as the other type.
 fn redeclare(sim: &mut Sim, setup: &QueueSetup, replicas: usize) {
     sim.delete_queue(setup.name);
     let mismatched = sim.choose(2) == 1;
     if mismatched {
-        let other = if setup.plan.quorum { "classic" } else { "quorum" };
+        let other = if setup.drawn.quorum { "classic" } else { "quorum" };
         sim.declare_queue_with(setup.name, [("x-queue-type".into(), other.into())].into());
     }
     sim.run();

@@ -1,6 +1,7 @@
 //! The swarm's service. Each message tells its handler what to do.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use leveret::{Emit, Encoder, IntoOutcome, Message, Publish};
 use leveret_core::message::Value;
 use serde::{Deserialize, Serialize};
 
+use super::stress::Stress;
 use crate::draw::{self, Draw, DrawnQueue, KEY_HEADER, pick};
 use crate::{Chaos, json, lock};
 
@@ -17,28 +19,35 @@ pub(super) const REPLIES: &str = "replies";
 /// The queue that handlers emit and publish to.
 pub(super) const OUTPUT: &str = "output";
 pub(super) const EMITTED_PARTS: u32 = 3;
-const MAX_MESSAGE_BYTES: u8 = 200;
+const MAX_MESSAGE_BYTES: u32 = 200;
+/// With this much padding, a body is under that limit and over [`Stress::SmallMessageLimit`].
+const PADDING_BYTES: usize = 100;
+/// Three such bodies are more than a channel may have unconfirmed.
+const LARGE_BODY_BYTES: u32 = 3 << 20;
+const LARGE_BODIES: u32 = 4;
 
 /// One queue of the service.
 #[derive(Clone)]
 pub(super) struct QueueSetup {
     pub(super) name: &'static str,
-    pub(super) plan: DrawnQueue,
+    pub(super) drawn: DrawnQueue,
     batch: Option<(usize, Duration)>,
     fixed_replies: bool,
+    stress: Stress,
 }
 
 impl QueueSetup {
-    pub(super) fn draw(draw: Draw<'_>, name: &'static str) -> Self {
-        let mut plan = draw::queue(draw, name);
-        plan.queue = plan.queue.max_message_size_bytes(MAX_MESSAGE_BYTES.into());
+    pub(super) fn draw(draw: Draw<'_>, name: &'static str, stress: Stress) -> Self {
+        let mut drawn = draw::queue(draw, name);
+        let room = if stress == Stress::LargeBodies { LARGE_BODY_BYTES } else { 0 };
+        drawn.queue = drawn.queue.max_message_size_bytes((MAX_MESSAGE_BYTES + room).into());
         if draw(2) == 1 {
-            plan.queue = plan.queue.handler_timeout(Duration::from_secs(20));
+            drawn.queue = drawn.queue.handler_timeout(Duration::from_secs(20));
         }
         let batch = (draw(4) == 3).then(|| {
-            (1 + draw(plan.buffer.min(5)) as usize, Duration::from_millis(pick(draw, &[0, 50])))
+            (1 + draw(drawn.buffer.min(5)) as usize, Duration::from_millis(pick(draw, &[0, 50])))
         });
-        Self { name, plan, batch, fixed_replies: draw(2) == 1 }
+        Self { name, drawn, batch, fixed_replies: draw(2) == 1, stress }
     }
 
     pub(super) fn answers_requests(&self) -> bool {
@@ -95,6 +104,9 @@ pub(super) struct Instruction {
     pub(super) behaviour: Behaviour,
     pub(super) key: Option<u32>,
     sleep_ms: u64,
+    /// How many spaces follow the JSON.
+    #[serde(skip)]
+    padding_bytes: usize,
 }
 
 impl Instruction {
@@ -117,26 +129,32 @@ impl Instruction {
             40..55 => Reply,
             55..60 => ReplyRefused,
             60..90 => pick(draw, &unusual),
-            90..96 if setup.plan.handoff => FailAlways,
+            90..96 if setup.drawn.handoff => FailAlways,
             99 => Fatal,
             _ => ReplyToNobody,
         };
+        let (behaviour, padding_bytes) = match (setup.stress, behaviour) {
+            (Stress::LargeBodies, _) if id < LARGE_BODIES => {
+                (Undecodable, LARGE_BODY_BYTES as usize)
+            }
+            // An oversize body would have to be larger still, which only costs time.
+            (Stress::LargeBodies, Oversize) => (Undecodable, 0),
+            (_, Oversize) => (Oversize, MAX_MESSAGE_BYTES as usize),
+            (Stress::SmallMessageLimit, _) => (behaviour, pick(draw, &[0, PADDING_BYTES])),
+            _ => (behaviour, 0),
+        };
         let key = draw(4).checked_sub(1);
-        Self { id, behaviour, key, sleep_ms: pick(draw, &[0, 0, 1, 30, 700]) }
+        Self { id, behaviour, key, sleep_ms: pick(draw, &[0, 0, 1, 30, 700]), padding_bytes }
     }
 
-    pub(super) fn request(id: u32) -> Self {
-        Self { id, behaviour: Behaviour::Reply, key: None, sleep_ms: 1 }
+    pub(super) fn new(id: u32, behaviour: Behaviour) -> Self {
+        Self { id, behaviour, key: None, sleep_ms: 1, padding_bytes: 0 }
     }
 
     pub(super) fn message(&self, queue: &str) -> Message {
         let mut message = json(queue, self);
-        let tail = match self.behaviour {
-            Behaviour::Undecodable => "}".into(),
-            Behaviour::Oversize => " ".repeat(MAX_MESSAGE_BYTES.into()),
-            _ => String::new(),
-        };
-        message.body = [&message.body, tail.as_bytes()].concat().into();
+        let junk: &[u8] = if self.behaviour == Behaviour::Undecodable { b"}" } else { b"" };
+        message.body = [&message.body, junk, &vec![b' '; self.padding_bytes]].concat().into();
         let requester = if self.behaviour == Behaviour::ReplyToNobody { "gone" } else { REPLIES };
         message.properties.reply_to = Some(requester.into());
         message.properties.correlation_id = Some(self.id.to_string());
@@ -164,9 +182,20 @@ pub(super) struct ReplyBody {
     pub(super) id: u32,
 }
 
-/// How often each instruction has been tried, over all processes.
+/// What the handlers of all processes share.
 #[derive(Clone, Default)]
-pub(super) struct Tries(Arc<Mutex<BTreeMap<u32, u32>>>);
+pub(super) struct HandlerState {
+    /// How often each instruction has been tried.
+    tries: Arc<Mutex<BTreeMap<u32, u32>>>,
+    has_outage: Arc<AtomicBool>,
+}
+
+impl HandlerState {
+    /// During an outage, every handler fails.
+    pub(super) fn set_outage(&self, has_outage: bool) {
+        self.has_outage.store(has_outage, Ordering::Relaxed);
+    }
+}
 
 enum Success {
     Reply(Box<Reply<ReplyBody>>),
@@ -215,14 +244,18 @@ fn reply_to_id(id: u32) -> Reply<ReplyBody> {
 
 async fn handle_one(
     instruction: Instruction,
-    tries: State<Tries>,
+    state: State<HandlerState>,
     chaos: State<Chaos>,
     cx: &Context,
 ) -> HandlerResult {
-    let is_first = *lock(&tries.0).entry(instruction.id).and_modify(|n| *n += 1).or_insert(1) == 1;
+    let is_first =
+        *lock(&state.tries).entry(instruction.id).and_modify(|n| *n += 1).or_insert(1) == 1;
     chaos.sleep(Duration::from_millis(instruction.sleep_ms)).await;
     chaos.pause("the database").await;
     chaos.fail("the database")?;
+    if state.has_outage.load(Ordering::Relaxed) {
+        return Err("the database is down".into());
+    }
     Err(match instruction.behaviour {
         Behaviour::ReplyRefused if is_first => {
             return Ok(Success::Reply(reply_to_id(instruction.id).header("CC", "no array").into()));
@@ -257,13 +290,13 @@ async fn handle_one(
 
 async fn handle_batch(
     instructions: Batch<Instruction>,
-    tries: State<Tries>,
+    state: State<HandlerState>,
     chaos: State<Chaos>,
     cx: &Context,
 ) -> Vec<HandlerResult> {
     let mut answers = Vec::new();
     for instruction in instructions {
-        answers.push(handle_one(instruction, tries.clone(), chaos.clone(), cx).await);
+        answers.push(handle_one(instruction, state.clone(), chaos.clone(), cx).await);
     }
     answers
 }

@@ -157,7 +157,7 @@ fn client_op(facts: &Facts, channel: ChannelId, op: ClientOp) -> Option<(Tone, S
             true => (Tone::Trouble, format!("gives {which} back")),
             false => (Tone::Trouble, format!("rejects {which}")),
         },
-        ClientOp::Published(id) => {
+        ClientOp::Published { publication: id, .. } => {
             let what = relation(facts, id).map(|relation| format!("{relation} {which}"));
             (Tone::Detail, format!("publishes {}", what.as_deref().unwrap_or("a message")))
         }

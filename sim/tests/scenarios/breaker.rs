@@ -1,11 +1,11 @@
-//! A breaker's probes always come to an end.
+//! A breaker's probes come to an end, and a long outage costs no message.
 
 use std::time::Duration;
 
 use leveret::Time;
-use leveret::config::{Breaker, Partition, Queue};
+use leveret::config::{Breaker, OnFailure, Partition, Queue, QueueType, Retry};
 use leveret::prelude::*;
-use leveret_sim::Sim;
+use leveret_sim::{Sim, json};
 
 use crate::harness::*;
 
@@ -50,12 +50,37 @@ fn a_single_active_consumer_that_trips_and_becomes_the_standby_is_ready_again() 
 fn a_bad_message_at_the_head_of_a_keyed_queue_is_one_probe_and_not_every_one() {
     let mut sim = guarded(1, Queue::new("q").partition_by(Partition::header("key")));
 
-    sim.publish_messages((0..12_u8).map(|id| {
-        let mut message = leveret_sim::json("q", &id);
-        message.properties.headers.insert("key".into(), id.into());
-        message
-    }));
+    sim.publish_messages((0..12).map(|id| keyed(json("q", &id), id)));
     sim.advance(Duration::from_secs(20));
 
     assert_eq!(sim.snapshot(0).queues[0].counters.handled, 11);
+}
+
+/// Forty good messages, each with a key of its own, for a handler that fails for a day.
+fn assert_outlasts_a_day_long_outage(queue: Queue) {
+    async fn store(_: u32, cx: Context) -> Result<(), String> {
+        let is_down = cx.now() < Time::ZERO + 24 * HOUR;
+        if is_down { Err("the database is down".into()) } else { Ok(()) }
+    }
+    let queue = queue.queue_type(QueueType::Quorum).breaker(Breaker::new());
+    let mut sim = with_handler(1, queue, store);
+    sim.publish_with(0..40_u32, |&id| keyed(json("q", &id), id));
+
+    sim.advance(24 * HOUR);
+    assert_eq!(sim.values::<u32>("q.dlq"), [0; 0]);
+    sim.set_patience(24 * HOUR);
+    sim.run();
+
+    assert_eq!((snapshot(&sim).counters.handled, sim.messages("q.dlq").len()), (40, 0));
+}
+
+#[test]
+fn a_day_long_outage_spends_no_delivery_limit_on_a_keyed_quorum_queue() {
+    let retry = Retry::new().attempts(100);
+    assert_outlasts_a_day_long_outage(q().partition_by(Partition::header("key")).retry(retry));
+}
+
+#[test]
+fn a_day_long_outage_spends_no_delivery_limit_on_a_quorum_queue_that_rejects() {
+    assert_outlasts_a_day_long_outage(q().on_failure(OnFailure::Reject));
 }

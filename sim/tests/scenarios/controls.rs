@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use leveret::QueueHandle;
-use leveret::config::{Breaker, OnFailure, Queue, QueueType, Retry};
+use leveret::config::{Breaker, OnFailure, Partition, Queue, QueueType, Retry};
 use leveret::prelude::*;
 use leveret::snapshot::Intake;
 use leveret_sim::{Ending, Fault, Link, Sim};
@@ -130,4 +130,47 @@ fn the_rate_limit_spaces_starts_after_its_burst_and_can_be_changed() {
     controls(&sim).clear_rate_limit();
     sim.advance(secs(1) / 10);
     assert_eq!(sim.calls().len(), 200);
+}
+
+#[test]
+fn a_lower_prefetch_count_and_then_a_cut_keep_a_keys_order_on_a_quorum_queue() {
+    for (single_active, cut_after) in [(false, 1), (false, 12), (true, 1), (true, 12)] {
+        let queue = q().queue_type(QueueType::Quorum).partition_by(Partition::header("key"));
+        let mut sim = consuming(queue.single_active_consumer(single_active));
+        sim.publish_with(0..30, |&id| keyed(job(id).taking(secs(1)).message(), 0));
+        sim.advance(secs(1) / 2);
+
+        controls(&sim).set_prefetch_count(2).unwrap();
+        sim.advance(secs(cut_after));
+        sim.inject(Fault::Cut(Link::Both));
+        sim.run();
+
+        let mut order = called(&sim);
+        order.dedup();
+        assert_eq!(order, Vec::from_iter(0..30), "single active: {single_active}, {cut_after} s");
+        sim.advance(secs(1));
+        assert_eq!(snapshot(&sim).limits.prefetch_count, 2);
+    }
+}
+
+#[test]
+fn six_quick_prefetch_changes_all_take_effect_within_a_window_of_work() {
+    for queue_type in [QueueType::Classic, QueueType::Quorum] {
+        // The rate limit keeps the deliveries waiting, so none is settled between the changes.
+        let mut sim = consuming(q().queue_type(queue_type).rate_limit(0.5));
+        sim.publish("q", (0..200).map(job));
+        sim.advance(secs(1) / 10);
+
+        for count in 11..=16 {
+            let asked = sim.now();
+            controls(&sim).set_prefetch_count(count).unwrap();
+            sim.run_until(|sim| sim.depth("q").unwrap().unacked as i64 == count);
+            sim.run_until_idle();
+            let most = if queue_type == QueueType::Classic { secs(1) } else { secs(2 * 16) };
+            let took = sim.now() - asked;
+            assert!(took < most, "{queue_type:?}: prefetch {count} took {took:?}");
+        }
+        sim.run();
+        assert_eq!(snapshot(&sim).counters.handled, 200);
+    }
 }

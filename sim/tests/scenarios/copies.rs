@@ -23,7 +23,9 @@ fn a_deleted_bucket_is_declared_again_before_the_original_is_acked() {
 
 #[test]
 fn a_full_bucket_stalls_its_delivery_in_view_with_backoff_and_other_queues_go_on() {
-    let mut sim = start(Sim::new(), 1, Config::new().queue(q()).queue(Queue::new("other")));
+    // The retry's delay outlasts the fault. After a shorter one, the job would run again in place.
+    let queue = q().retry(Retry::new().delays([secs(600)]));
+    let mut sim = start(Sim::new(), 1, Config::new().queue(queue).queue(Queue::new("other")));
     sim.inject(Fault::FillBuckets(secs(300)));
     sim.publish("q", [job(1).once(Behaviour::Fail)]);
     sim.advance(secs(200));
@@ -38,11 +40,24 @@ fn a_full_bucket_stalls_its_delivery_in_view_with_backoff_and_other_queues_go_on
         stalled
             .last_failed_publish
             .unwrap()
-            .starts_with("a copy for \"q.retry.5000\" failed: the publish was nacked")
+            .starts_with("a copy for \"q.retry.600000\" failed: the publish was nacked")
     );
 
     sim.run();
     assert_eq!((called(&sim), snapshot(&sim).stalled), (vec![1, 2, 1], 0));
+}
+
+#[test]
+fn a_delivery_whose_bucket_stays_full_runs_again_in_place_after_its_delay() {
+    let mut sim = consuming(q());
+    sim.inject(Fault::FillBuckets(secs(300)));
+    sim.publish("q", [job(1).once(Behaviour::Fail)]);
+    sim.advance(secs(10));
+
+    let tries: Vec<_> =
+        sim.calls().iter().map(|call| (call.attempt, call.started.as_secs())).collect();
+    assert_eq!(tries, [(1, 0), (2, 5)]);
+    assert_eq!((snapshot(&sim).counters.handled, snapshot(&sim).stalled), (1, 0));
 }
 
 #[test]

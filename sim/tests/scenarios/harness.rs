@@ -67,6 +67,11 @@ pub(crate) async fn run_job(job: Job, cx: &Context) -> Result<Option<Reply<u32>>
     }
 }
 
+pub(crate) fn keyed(mut message: Message, key: u32) -> Message {
+    message.properties.headers.insert("key".into(), key.into());
+    message
+}
+
 pub(crate) fn q() -> Queue {
     Queue::new("q")
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use leveret::config::{Binding, Queue, Topology};
 use leveret::snapshot::QueueState;
-use leveret::{Config, ErrorKind};
+use leveret::{Config, ErrorKind, Publish};
 use leveret_sim::{Ending, Fault, Link, Moment, Settlement, Sim, Step, Tag, Version, When};
 
 use crate::harness::*;
@@ -201,4 +201,28 @@ fn an_exchange_type_that_the_broker_lacks_is_terminal_on_either_version() {
         assert_eq!(error.kind(), ErrorKind::Topology);
         assert!(error.to_string().contains("unknown exchange type 'x-consistent-hash'"), "{error}");
     }
+}
+
+#[test]
+fn a_queues_first_login_may_be_refused_once_another_connection_has_logged_in() {
+    let config = Config::new().url("amqp://app:s3cret@broker/").queue(q());
+    let mut sim = Sim::new();
+    sim.declare_queue("out");
+    sim.inject(Fault::Refuse(Step::Connect));
+    let service = service(&config.reconnect_backoff(secs(2)));
+    let (publisher, service) = (service.publisher(), std::cell::Cell::new(Some(service)));
+    sim.replicas(1, move || service.take().expect("nothing restarts it"));
+    sim.run_until_idle();
+
+    // The publisher logs in while the queue backs off, and then the password is changed.
+    let task = sim.spawn(|_| async move { publisher.publish(Publish::to_queue("out", 1)).await });
+    sim.wait(task).unwrap();
+    sim.set_password("app", "rotated");
+    sim.advance(secs(60));
+
+    assert!(sim.is_running(0), "{:?}", sim.exit(0));
+    assert!(snapshot(&sim).reason.unwrap().contains("ACCESS_REFUSED"));
+    sim.set_password("app", "s3cret");
+    sim.run();
+    assert!(sim.handle(0).is_ready());
 }

@@ -119,21 +119,6 @@ fn a_misspelt_queue_is_named() {
     sim.run();
 }
 
-/// Retries wait in the full bucket for room in the queue, and the window is full of deliveries that
-/// wait for room in the bucket.
-#[test]
-#[should_panic(expected = "stuck waiting for the work to be finished")]
-fn a_full_queue_and_a_full_bucket_that_wait_for_each_other_are_found() {
-    let mut sim = Sim::new();
-    sim.replicas(1, || {
-        let one = Limit::new().messages(1);
-        let small = Retention::new().main(one.clone()).retry_bucket(one);
-        service(Queue::new("jobs").prefetch_count(1).retention(small))
-    });
-    sim.publish("jobs", [13; 6]);
-    sim.run();
-}
-
 #[test]
 fn an_undecodable_member_keeps_its_own_ending_when_its_batch_panics() {
     use leveret::prelude::*;

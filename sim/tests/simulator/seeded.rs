@@ -16,7 +16,12 @@ fn the_swarm_passes_and_reaches_every_fault() {
     });
     let coverage = coverage.into_inner();
     assert!(!coverage.missed().iter().any(|goal| goal.starts_with("fault")), "{coverage}");
-    for goal in ["outcome: unreadable", "publish: reply sent again alone"] {
+    for goal in [
+        "outcome: unreadable",
+        "publish: reply sent again alone",
+        "publish: copy over the broker's size limit",
+        "publish: repeated after a lost connection",
+    ] {
         assert!(Coverage::default().missed().contains(&goal) && !coverage.missed().contains(&goal));
     }
     assert!(Coverage::default().missed().contains(&"fault: Cut"));

@@ -1,5 +1,6 @@
 //! Controls, the rate limit, emits and windows.
 
+use leveret::config::QueueType;
 use leveret::{Emit, Publish, QueueHandle};
 use leveret_core::Time;
 use leveret_core::consumer::{Control, Rate};
@@ -73,8 +74,8 @@ fn a_start_during_a_pause_is_caught() {
 #[test]
 fn a_start_ahead_of_the_rate_limit_is_caught() {
     let paced = |interval_millis, burst| {
-        journal(queue().rate_limit(10).rate_burst(2), &[0; 20]).with_plan(|plan| {
-            plan.rate_limit =
+        journal(queue().rate_limit(10).rate_burst(2), &[0; 20]).with_settings(|settings| {
+            settings.rate_limit =
                 Some(Rate { interval: Duration::from_millis(interval_millis), burst });
         })
     };
@@ -95,15 +96,16 @@ fn giving_deliveries_back_with_no_cause_or_too_often_is_caught() {
     resized().without(is_control).breaks(10, "no control or handler has given a new cause");
 
     // The rate limit lets none start after the first, so none is settled between the pauses.
-    let mut flapping = scripted(queue().rate_limit(0.01), &[0; 3], |sim| {
-        for _ in 0..4 {
-            sim.advance(Duration::from_secs(1));
-            let queue = sim.handle(0).queue("sleeps").unwrap();
-            queue.pause();
-            sim.run();
-            queue.resume();
-        }
-    });
+    let mut flapping =
+        scripted(queue().queue_type(QueueType::Quorum).rate_limit(0.01), &[0; 3], |sim| {
+            for _ in 0..4 {
+                sim.advance(Duration::from_secs(1));
+                let queue = sim.handle(0).queue("sleeps").unwrap();
+                queue.pause();
+                sim.run();
+                queue.resume();
+            }
+        });
     for (time, _) in &mut flapping.0 {
         *time = Time::from_nanos(time.as_nanos() / 2);
     }
@@ -121,7 +123,7 @@ fn emitted() -> Journal {
 fn an_ack_before_every_emitted_message_is_in_the_broker_is_caught() {
     let is_confirm = is_op(|op| matches!(op, ClientOp::SawConfirm { .. }));
     emitted().without(is_confirm).breaks(3, "no confirmed reply, emit or copy");
-    let is_publish = is_op(|op| matches!(op, ClientOp::Published(_)));
+    let is_publish = is_op(|op| matches!(op, ClientOp::Published { .. }));
     emitted().without(is_publish).breaks(3, "no confirmed reply, emit or copy");
     let second_arrives = |event: &Event| matches!(event, Event::Broker(Record::Enqueued { content, .. }) if content.body == "2");
     emitted().without(second_arrives).breaks(3, "a message that it emits reached no queue");

@@ -3,6 +3,7 @@
 
 mod controls;
 mod publishes;
+mod publishing_faults;
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
@@ -93,10 +94,10 @@ impl Journal {
         self
     }
 
-    fn with_plan(self, edit: impl Fn(&mut Settings)) -> Self {
+    fn with_settings(self, edit: impl Fn(&mut Settings)) -> Self {
         self.edited(|event| {
-            if let Event::Subscribed { plan, .. } = event {
-                edit(plan);
+            if let Event::Subscribed { settings, .. } = event {
+                edit(settings);
             }
         })
     }
@@ -159,13 +160,15 @@ fn ack(tag: u64, multiple: bool) -> Settlement {
 }
 
 #[test]
-fn each_limit_of_the_plan_is_held() {
+fn each_limit_of_the_settings_is_held() {
     let three = || journal(queue(), &[1, 2, 3]);
     three()
-        .with_plan(|plan| plan.concurrency = NonZeroU16::MIN)
+        .with_settings(|settings| settings.concurrency = NonZeroU16::MIN)
         .breaks(1, "2 handlers run at once");
-    three().with_plan(|plan| plan.buffer_capacity = NonZeroU16::MIN).breaks(1, "3 are buffered");
-    let narrow = || three().with_plan(|plan| plan.prefetch_count = NonZeroU16::MIN);
+    three()
+        .with_settings(|settings| settings.buffer_capacity = NonZeroU16::MIN)
+        .breaks(1, "3 are buffered");
+    let narrow = || three().with_settings(|settings| settings.prefetch_count = NonZeroU16::MIN);
     narrow().breaks(1, "started with prefetch 10");
     let obedient = narrow().with_records(|record| {
         if let Record::ConsumerStarted { prefetch_count, .. } = record {
@@ -258,7 +261,9 @@ fn a_handler_that_starts_too_late_is_caught() {
 
 #[test]
 fn an_oversize_body_in_a_job_is_caught() {
-    journal(queue(), &[10]).with_plan(|plan| plan.max_message_bytes = 1).breaks(7, "2 bytes");
+    journal(queue(), &[10])
+        .with_settings(|settings| settings.max_message_bytes = 1)
+        .breaks(7, "2 bytes");
 }
 
 #[test]
@@ -301,6 +306,7 @@ fn a_shutdown_that_overstays_is_caught() {
         sim.run_until_idle();
         sim.begin_stop(0);
     });
-    let short_timeout = stopped.with_plan(|plan| plan.timeouts.shutdown = Duration::from_secs(1));
+    let short_timeout =
+        stopped.with_settings(|settings| settings.timeouts.shutdown = Duration::from_secs(1));
     short_timeout.breaks(10, "replica 0 is still there");
 }

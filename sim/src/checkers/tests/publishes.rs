@@ -48,7 +48,7 @@ fn is_second_enqueued(event: &Event) -> bool {
 
 #[test]
 fn a_reject_in_place_of_a_copy_is_allowed_only_if_the_message_cannot_be_copied() {
-    let is_publish = is_op(|op| matches!(op, ClientOp::Published(_)));
+    let is_publish = is_op(|op| matches!(op, ClientOp::Published { .. }));
     sent(9, |_| {}).without(is_publish).settling(REFUSAL).breaks(9, "which no rule allows");
 
     let filler = "x".repeat(126 * 1024);
@@ -73,12 +73,14 @@ fn a_reply_that_is_misaddressed_anonymous_unsent_or_nowhere_is_caught() {
 }
 
 #[test]
-fn a_copy_in_a_queue_that_the_plan_does_not_give_it_is_caught() {
+fn a_copy_in_a_queue_that_the_settings_do_not_give_it_is_caught() {
     let retried = || journal(queue(), &[8]);
-    retried().with_plan(|plan| plan.retries = 2).breaks(3, r#"10000" after try 3"#);
-    retried().with_plan(|plan| plan.retries = 4).breaks(3, r#"dlq" after try 4"#);
+    retried().with_settings(|settings| settings.retries = 2).breaks(3, r#"10000" after try 3"#);
+    retried().with_settings(|settings| settings.retries = 4).breaks(3, r#"dlq" after try 4"#);
     retried()
-        .with_plan(|plan| plan.retry_delays = RetryDelays::new(&[7_000, 10_000], 0).unwrap())
+        .with_settings(|settings| {
+            settings.retry_delays = RetryDelays::new(&[7_000, 10_000], 0).unwrap()
+        })
         .breaks(3, r#"10000" after try 1"#);
     let dead = Verdict::DeadLetter(leveret_core::consumer::Cause::DeadLetter);
     retried().with_verdict(dead).breaks(3, r#"10000" after try 1"#);
