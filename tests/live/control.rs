@@ -1,5 +1,7 @@
 //! Live control, the rate limit and the breaker.
 
+use std::time::Duration;
+
 use leveret::Handle;
 use leveret::prelude::*;
 use leveret::snapshot::Intake;
@@ -7,6 +9,7 @@ use leveret_testkit::{Method, QueueState, eventually, eventually_eq};
 
 use crate::common::*;
 use crate::handlers::{Gate, Seen, wait_at_gate};
+use crate::publisher::first_copies;
 
 #[test]
 #[ignore = "needs a broker"]
@@ -51,6 +54,45 @@ fn a_paused_single_active_consumer_hands_over_in_order_and_stays_paused_across_a
     fixture.proxy.cut();
     eventually("the standby is back", || standby.queue().generation > 1 && standby.is_ready());
     assert_eq!((first.queue().generation, first.queue().intake), (1, Intake::Paused));
+}
+
+#[test]
+#[ignore = "needs a broker"]
+fn cuts_after_lowering_the_prefetch_count_of_a_quorum_queue_keep_each_keys_order() {
+    const MESSAGES: u32 = 60;
+    async fn note(id: u32, gate: State<Gate>, seen: State<Seen<u32>>, cx: &Context) {
+        seen.note(id);
+        gate.pass().await;
+        cx.sleep(Duration::from_millis(40)).await;
+    }
+    let (fixture, gate, seen) = (Fixture::shared(), Gate::new(), Seen::<u32>::new());
+    let service = fixture.service(&[
+        NO_RETRIES,
+        "type = 'quorum'",
+        "partition_by = 'header:account'",
+        "concurrency = 2",
+        "prefetch_count = 30",
+        "connection.max_reconnect_backoff = '100ms'",
+    ]);
+    let service = service.state(gate.clone()).state(seen.clone());
+    let service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, note)));
+    for (id, account) in (0..MESSAGES).zip(["even", "odd"].into_iter().cycle()) {
+        fixture.send_with(headers([("account", text(account))]), id);
+    }
+    eventually_eq("the window is full", 30, || service.queue().deliveries.open());
+
+    Handle::queue(&service, &fixture.queue).unwrap().set_prefetch_count(4).unwrap();
+    gate.open();
+    for started in [6, 14, 22, 30, 38] {
+        eventually("more have started", || first_copies(seen.all()).len() >= started);
+        fixture.proxy.cut();
+    }
+
+    eventually("all have started", || first_copies(seen.all()).len() == MESSAGES as usize);
+    let by_key = |ids: Vec<u32>| ids.into_iter().partition::<Vec<_>, _>(|id| id % 2 == 0);
+    assert_eq!(by_key(first_copies(seen.all())), by_key(Vec::from_iter(0..MESSAGES)));
+    fixture.wait_for_depth(&fixture.queue, 0);
+    eventually_eq("it is idle", 0, || service.queue().deliveries.open());
 }
 
 #[test]

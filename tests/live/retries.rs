@@ -1,5 +1,6 @@
 //! Retries through buckets, and in place.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use lapin::ExchangeKind;
@@ -139,10 +140,7 @@ fn a_retry_after_a_fanout_reaches_no_other_queue_and_the_handler_sees_the_first_
 #[ignore = "needs a broker"]
 fn a_retry_that_expires_into_a_full_queue_arrives_later() {
     let fixture = Fixture::shared();
-    // The broker would try again after three minutes. A bucket reads this when it is declared.
-    let shorten =
-        "application:set_env(rabbit, dead_letter_worker_publisher_confirm_timeout, 5000).";
-    fixture.broker.ctl(&["eval", shorten]);
+    fixture.broker.shorten_dead_letter_retries();
     let plan = ["retry.delays = ['1ms']", "retention.main.messages = 1"];
     fixture.drill(&plan).stop();
     fixture.send([good(1)]);
@@ -157,6 +155,36 @@ fn a_retry_that_expires_into_a_full_queue_arrives_later() {
 
     fixture.wait_for_settled(&[Ack, Ack]);
     assert_eq!((drill.started(), drill.attempts(2)), (vec![1, 2], vec![2]));
+}
+
+#[test]
+#[ignore = "needs a broker"]
+fn a_burst_of_failures_that_fills_the_queue_and_its_bucket_finishes() {
+    // The queue, the bucket and the prefetch window hold this many between them.
+    const ROOM: u64 = 20 + 5 + 10;
+    let fixture = Fixture::shared();
+    fixture.broker.shorten_dead_letter_retries();
+    let drill = fixture.drill(&[
+        "retry.delays = ['1s']",
+        "retention.main.messages = 20",
+        "retention.retry_bucket.messages = 5",
+    ]);
+    let offer = |id: &u64| {
+        let body = failing_until(*id, 2).to_string();
+        fixture.client.offer("", &fixture.queue, Default::default(), &body)
+    };
+
+    (0..ROOM).for_each(|id| eventually("the queue has room", || offer(&id)));
+    let accepted = BTreeSet::from_iter((0..ROOM).chain((ROOM..100).filter(offer)));
+
+    let retried = || {
+        let retries = drill.starts().into_iter().filter(|start| start.attempt == 2);
+        BTreeSet::from_iter(retries.map(|start| start.id))
+    };
+    eventually_eq("each has had its retry", accepted.len(), || retried().len());
+    assert_eq!(retried(), accepted);
+    fixture.wait_for_depth(&fixture.queue, 0);
+    assert_eq!(fixture.client.depth(&fixture.dlq), 0);
 }
 
 #[test]

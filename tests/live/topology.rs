@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use lapin::options::BasicPublishOptions;
 use lapin::{BasicProperties, ExchangeKind};
 use serde_json::{Value, json};
 
@@ -58,14 +57,7 @@ fn offer(
     properties: BasicProperties,
     id: u64,
 ) -> bool {
-    let (options, body) = (BasicPublishOptions::default(), good(id).to_string());
-    let confirm = fixture.client.call(async |channel| {
-        channel
-            .basic_publish(exchange.into(), key.into(), options, body.as_bytes(), properties)
-            .await?
-            .await
-    });
-    confirm.is_ack()
+    fixture.client.offer(exchange, key, properties, &good(id).to_string())
 }
 
 #[test]

@@ -2,6 +2,7 @@ use std::fs::File;
 use std::ops::Deref;
 use std::path::Path;
 use std::process::{self, Command};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{env, io};
@@ -50,6 +51,7 @@ impl Broker {
             broker: Self::lease(File::lock),
             is_alarmed: false.into(),
             has_short_ack_timeout: false.into(),
+            usual_max_message_size: OnceLock::new(),
         }
     }
 
@@ -121,6 +123,13 @@ impl Broker {
         port
     }
 
+    /// Makes a bucket that is declared from now on wait five seconds, and not three minutes, before
+    /// it offers an expired message again to a queue that was full.
+    pub fn shorten_dead_letter_retries(&self) {
+        let key = "dead_letter_worker_publisher_confirm_timeout";
+        self.ctl(&["eval", &format!("application:set_env(rabbit, {key}, 5000).")]);
+    }
+
     /// Runs `rabbitmqctl`, which costs a second of CPU. Prefer a [`Client`] where it can answer.
     pub fn ctl(&self, arguments: &[&str]) -> String {
         self.script("ctl", &[&["--quiet"], arguments].concat())
@@ -175,12 +184,13 @@ pub fn rabbit_script(verb: &str, port: u16, arguments: &[&str]) -> Result<String
 }
 
 /// The broker with no other test on it. When this is dropped, it runs, with no alarm and its
-/// usual ack timeout.
+/// usual ack timeout and message size limit.
 #[derive(Debug)]
 pub struct ExclusiveBroker {
     broker: Broker,
     is_alarmed: AtomicBool,
     has_short_ack_timeout: AtomicBool,
+    usual_max_message_size: OnceLock<String>,
 }
 
 impl ExclusiveBroker {
@@ -218,10 +228,30 @@ impl ExclusiveBroker {
         self.script("ctl", &["eval", &format!("{timeout}, {tick}.")]).map(drop)
     }
 
+    /// Sets `max_message_size` for channels that are opened from now on.
+    pub fn set_max_message_size(&self, bytes: u32) {
+        let usual = self.swap_max_message_size(&bytes.to_string());
+        self.usual_max_message_size.get_or_init(|| usual.unwrap_or_else(|why| panic!("{why}")));
+    }
+
+    /// RabbitMQ 3.10 reads the limit from its environment, and 4.2 from a persistent term.
+    fn swap_max_message_size(&self, bytes: &str) -> Result<String, String> {
+        let script = format!(
+            "{{ok, Old}} = application:get_env(rabbit, max_message_size),
+            application:set_env(rabbit, max_message_size, {bytes}),
+            persistent_term:put(max_message_size, {bytes}),
+            Old."
+        );
+        self.script("ctl", &["eval", &script]).map(|old| old.trim().into())
+    }
+
     fn restore(&self) -> Result<(), String> {
         self.script("start", &[])?;
         if self.has_short_ack_timeout.load(Ordering::Relaxed) {
             self.set_ack_check(Duration::from_secs(30 * 60), Duration::from_secs(60))?;
+        }
+        if let Some(usual) = self.usual_max_message_size.get() {
+            self.swap_max_message_size(usual)?;
         }
         self.try_clear_alarm()
     }

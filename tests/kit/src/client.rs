@@ -121,6 +121,22 @@ impl Client {
         self.send(exchange, key, &properties, [body]);
     }
 
+    /// Publishes to any address, and says whether the broker acked it, routed or not.
+    #[track_caller]
+    pub fn offer(
+        &self,
+        exchange: &str,
+        key: &str,
+        properties: BasicProperties,
+        body: &str,
+    ) -> bool {
+        let (to, key, options) = (exchange.into(), key.into(), BasicPublishOptions::default());
+        let confirm = self.call(async |channel| {
+            channel.basic_publish(to, key, options, body.as_bytes(), properties).await?.await
+        });
+        confirm.is_ack()
+    }
+
     #[track_caller]
     fn send(
         &self,

@@ -10,6 +10,7 @@ pub struct Method(u16, u16);
 
 #[expect(missing_docs, reason = "they have the protocol's names")]
 impl Method {
+    pub const START_OK: Self = Self(10, 11);
     pub const CONNECTION_OPEN: Self = Self(10, 40);
     pub const CHANNEL_OPEN: Self = Self(20, 10);
     pub const EXCHANGE_DECLARE: Self = Self(40, 10);

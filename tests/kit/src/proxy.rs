@@ -59,6 +59,7 @@ struct State {
     holds: bool,
     delay: Duration,
     bytes_per_second: Option<u32>,
+    publishing_only: bool,
 }
 
 /// What the proxy does with a new connection.
@@ -78,6 +79,7 @@ struct Connection {
     broker: TcpStream,
     swallows: AtomicBool,
     client_has_closed: AtomicBool,
+    is_publishing: AtomicBool,
 }
 
 impl Proxy {
@@ -113,9 +115,19 @@ impl Proxy {
         loopback_endpoint(self.port)
     }
 
+    /// Makes [`cut`](Self::cut), [`refuse`](Self::refuse), [`hold`](Self::hold) and
+    /// [`throttle`](Self::throttle) affect only connections whose name says that they publish.
+    pub fn affect_only_publishing(&self) {
+        self.state.lock().publishing_only = true;
+    }
+
     /// Shuts both ends of every open connection. It does not affect new ones.
     pub fn cut(&self) {
-        self.state.lock().connections.drain(..).for_each(|connection| connection.shut());
+        let state = &mut *self.state.lock();
+        let (affected, others): (Vec<_>, _) =
+            state.connections.iter().cloned().partition(|connection| state.affects(connection));
+        affected.iter().for_each(|connection| connection.shut());
+        state.connections = others;
     }
 
     /// Drops all bytes both ways, on present and new connections. Neither end sees the other's FIN.
@@ -223,10 +235,21 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.state.lock().mode = Mode::Stop;
+        self.state.lock().publishing_only = false;
         self.cut();
         self.release();
         // Wakes the listener's thread.
         let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
+    }
+}
+
+impl State {
+    fn affects(&self, connection: &Connection) -> bool {
+        !self.publishing_only || connection.is_publishing.load(Ordering::SeqCst)
+    }
+
+    fn rate_of(&self, connection: &Connection) -> Option<u32> {
+        self.bytes_per_second.filter(|_| self.affects(connection))
     }
 }
 
@@ -237,7 +260,8 @@ impl Shared {
 
     fn accept(self: &Arc<Self>, client: TcpStream, broker_port: u16) -> io::Result<()> {
         let mut state = self.lock();
-        if matches!(state.mode, Mode::Refuse | Mode::Stop) {
+        // A publishing connection is refused later, once its login has shown its name.
+        if state.mode == Mode::Stop || (state.mode == Mode::Refuse && !state.publishing_only) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let broker = TcpStream::connect((Ipv4Addr::LOCALHOST, broker_port))?;
@@ -249,6 +273,7 @@ impl Shared {
             broker,
             swallows: AtomicBool::new(state.mode == Mode::Swallow),
             client_has_closed: AtomicBool::new(false),
+            is_publishing: AtomicBool::new(false),
         });
         state.accepted += 1;
         state.connections.push(connection.clone());
@@ -273,7 +298,8 @@ impl Shared {
         thread::spawn(move || {
             for (due, bytes) in queued {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                drop(shared.released.wait_while(shared.lock(), |state| state.holds));
+                let is_held = |state: &mut State| state.holds && state.affects(&connection);
+                drop(shared.released.wait_while(shared.lock(), is_held));
                 shared.forward(&connection, &connection.client, &bytes);
             }
             shared.forward_close(&connection);
@@ -307,6 +333,12 @@ impl Shared {
             }
         }
         let Some(method) = state.log.add(connection.number, frame) else { return };
+        if method == Method::START_OK && String::from_utf8_lossy(frame).contains(" publishing") {
+            connection.is_publishing.store(true, Ordering::SeqCst);
+            if state.mode == Mode::Refuse && state.publishing_only {
+                connection.shut();
+            }
+        }
         let is_live = !connection.swallows.load(Ordering::SeqCst);
         match state.traps.pop_front_if(|(awaited, _)| is_live && *awaited == method) {
             Some((_, Trap::Cut)) => connection.shut(),
@@ -318,7 +350,7 @@ impl Shared {
     }
 
     fn forward(&self, connection: &Connection, mut to: &TcpStream, bytes: &[u8]) {
-        let rate = self.lock().bytes_per_second;
+        let rate = self.lock().rate_of(connection);
         for chunk in bytes.chunks(if rate.is_some() { THROTTLED_BYTES } else { usize::MAX }) {
             // A write fails if that end has closed, which its reading thread handles.
             if connection.swallows.load(Ordering::SeqCst) || to.write_all(chunk).is_err() {
