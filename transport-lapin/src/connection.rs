@@ -23,7 +23,7 @@ struct LapinConnection {
     // This field is dropped first, so the socket is shut before lapin starts a close of its own.
     monitor: Arc<MonitorHandle>,
     lapin: Arc<lapin::Connection>,
-    guard_state: Arc<GuardState>,
+    guard: Arc<GuardState>,
 }
 
 pub(crate) async fn connect(options: ConnectOptions) -> Result<Arc<dyn Connection>, Fault> {
@@ -37,8 +37,8 @@ pub(crate) async fn connect(options: ConnectOptions) -> Result<Arc<dyn Connectio
     let (socket, socket_handle) = socket::open(endpoint).await.map_err(disconnected)?;
     let monitor = Monitor::start(socket_handle).map_err(disconnected)?;
 
-    let guard_state = Arc::new(GuardState::new());
-    let socket = Mutex::new(Some(Guarded::new(socket, guard_state.clone())));
+    let guard = Arc::new(GuardState::new());
+    let socket = Mutex::new(Some(Guarded::new(socket, guard.clone())));
     let give_socket = async move |_, _| {
         let socket = socket.lock().ok().and_then(|mut socket| socket.take());
         Ok(AsyncTcpStream::Plain(socket.ok_or(io::Error::from(io::ErrorKind::NotConnected))?))
@@ -61,19 +61,15 @@ pub(crate) async fn connect(options: ConnectOptions) -> Result<Arc<dyn Connectio
     };
     let lapin =
         finished.and_then(|finished| finished.map_err(|error| fault::of_connection(&error)));
-    let lapin = lapin.map_err(|fault| match guard_state.read_error.get() {
+    let lapin = lapin.map_err(|fault| match guard.read_error.get() {
         Some(cause) if fault.kind() == FaultKind::Disconnected && !fault.text().contains(cause) => {
             Fault::new(FaultKind::Disconnected, format!("{fault} ({cause})"))
         }
         _ => fault,
     })?;
     monitor.watch_connection(&lapin);
-    guard_state.set_frame_max(lapin.configuration().frame_max());
-    Ok(Arc::new(LapinConnection {
-        monitor: Arc::new(monitor),
-        lapin: Arc::new(lapin),
-        guard_state,
-    }))
+    guard.set_frame_max(lapin.configuration().frame_max());
+    Ok(Arc::new(LapinConnection { monitor: Arc::new(monitor), lapin: Arc::new(lapin), guard }))
 }
 
 fn uri(endpoint: &Endpoint, options: &ConnectOptions) -> AMQPUri {
@@ -103,7 +99,7 @@ impl Connection for LapinConnection {
     fn open_channel(&self) -> BoxFuture<Result<Box<dyn Channel>, Fault>> {
         let (monitor, lapin, frame_max) =
             (self.monitor.clone(), self.lapin.clone(), self.frame_max());
-        let guard_state = self.guard_state.clone();
+        let guard = self.guard.clone();
         Box::pin(async move {
             let open = async {
                 match lapin.create_channel().await {
@@ -117,8 +113,8 @@ impl Connection for LapinConnection {
                 }
             };
             let channel = async { Err(monitor.ended().await) }.or(open).await?;
-            let (guard, status) = (guard_state.open(channel.id()), lapin.status().clone());
-            let channel = LapinChannel::new(monitor, channel, guard, status, frame_max);
+            let (channel_state, status) = (guard.open(channel.id()), lapin.status().clone());
+            let channel = LapinChannel::new(monitor, channel, channel_state, status, frame_max);
             Ok(Box::new(channel) as Box<dyn Channel>)
         })
     }

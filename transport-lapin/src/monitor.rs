@@ -29,10 +29,10 @@ use crate::socket::SocketHandle;
 
 pub(crate) struct Monitor {
     pub(crate) runtime: LapinRuntime,
-    socket_handle: SocketHandle,
+    socket: SocketHandle,
     is_closing: AtomicBool,
     fault: OnceLock<Fault>,
-    /// This channel is closed when `fault` is set, which wakes every caller of `ended`.
+    /// Closing this wakes every caller of `ended`. It is closed once `fault` is set.
     end_signal: (Sender<Infallible>, Receiver<Infallible>),
     open_channels: Mutex<Vec<Arc<ChannelEnd>>>,
     events_sender: Sender<LapinEvents>,
@@ -71,12 +71,12 @@ impl Drop for MonitorHandle {
 
 impl Monitor {
     /// Starts the thread, which ends when lapin has let go of the socket.
-    pub(crate) fn start(socket_handle: SocketHandle) -> io::Result<MonitorHandle> {
+    pub(crate) fn start(socket: SocketHandle) -> io::Result<MonitorHandle> {
         let executor = Arc::new(async_executor::Executor::new());
-        let (events_sender, events_receiver) = async_channel::bounded(1);
+        let (events_sender, events) = async_channel::bounded(1);
         let monitor = Arc::new(Self {
             runtime: LapinRuntime::on(&executor),
-            socket_handle,
+            socket,
             is_closing: AtomicBool::new(false),
             fault: OnceLock::new(),
             end_signal: async_channel::bounded(1),
@@ -85,9 +85,7 @@ impl Monitor {
         });
         let handle = MonitorHandle(monitor.clone());
         thread::Builder::new().name("leveret-lapin".into()).spawn(move || {
-            future::block_on(
-                monitor.watch_events(events_receiver).or(monitor.run_tasks(&executor)),
-            );
+            future::block_on(monitor.watch_events(events).or(monitor.run_tasks(&executor)));
             monitor.end(Fault::new(FaultKind::Disconnected, "the connection was lost"));
         })?;
         Ok(handle)
@@ -102,19 +100,19 @@ impl Monitor {
     }
 
     pub(crate) fn watch_channel(&self, channel: &lapin::Channel) -> Arc<ChannelEnd> {
-        let channel_end = Arc::new(ChannelEnd {
+        let end = Arc::new(ChannelEnd {
             status: channel.status().clone(),
             close_reason: OnceLock::new(),
             fault: OnceLock::new(),
             waker: AtomicWaker::new(),
         });
-        self.open_channels().push(channel_end.clone());
+        self.open_channels().push(end.clone());
         // `end` sets the fault before it takes the list, so either it or this check ends the
         // channel.
         if let Some(fault) = self.fault.get() {
-            channel_end.set(fault.clone());
+            end.set(fault.clone());
         }
-        channel_end
+        end
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -142,20 +140,20 @@ impl Monitor {
     /// Ends the connection and its channels. Only the first fault is kept.
     fn end(&self, fault: Fault) {
         let fault = self.fault.get_or_init(|| fault);
-        self.socket_handle.shut();
+        self.socket.shut();
         self.end_signal.0.close();
         let channels = std::mem::take(&mut *self.open_channels());
-        for channel_end in channels {
-            channel_end.set(fault.clone());
+        for end in channels {
+            end.set(fault.clone());
         }
     }
 
     async fn run_tasks(&self, executor: &async_executor::Executor<'_>) {
         loop {
-            executor.tick().or(self.socket_handle.dropped()).await;
+            executor.tick().or(self.socket.dropped()).await;
             // Yielding lets `watch_events` check the channels after each task.
             future::yield_now().await;
-            if future::poll_once(self.socket_handle.dropped()).await.is_some() {
+            if future::poll_once(self.socket.dropped()).await.is_some() {
                 break;
             }
         }
@@ -165,8 +163,8 @@ impl Monitor {
         }
     }
 
-    async fn watch_events(&self, events_receiver: Receiver<LapinEvents>) {
-        let Ok(mut lapin) = events_receiver.recv().await else { return pending().await };
+    async fn watch_events(&self, events: Receiver<LapinEvents>) {
+        let Ok(mut lapin) = events.recv().await else { return pending().await };
         poll_fn(|cx| {
             self.check(&mut lapin, cx);
             Poll::Pending
@@ -181,7 +179,7 @@ impl Monitor {
                 Event::Error(latest) => error = Some(latest),
                 Event::ConnectionBlocked(_) | Event::ConnectionUnblocked => {
                     let channels = self.open_channels().clone();
-                    channels.iter().for_each(|channel_end| channel_end.waker.wake());
+                    channels.iter().for_each(|end| end.waker.wake());
                 }
                 _ => {}
             }
@@ -195,10 +193,9 @@ impl Monitor {
                 None => Fault::new(FaultKind::Disconnected, "the broker closed the connection"),
             });
         }
-        let closed: Vec<_> =
-            self.open_channels().extract_if(.., |channel_end| channel_end.is_closed()).collect();
-        for channel_end in closed {
-            channel_end.set(match (channel_end.close_reason.get(), &error) {
+        let closed: Vec<_> = self.open_channels().extract_if(.., |end| end.is_closed()).collect();
+        for end in closed {
+            end.set(match (end.close_reason.get(), &error) {
                 (Some(reason), _) => reason.clone(),
                 (None, Some(error)) => fault::of_channel(error),
                 (None, None) => Fault::new(FaultKind::Other, "the broker closed the channel"),

@@ -38,11 +38,11 @@ pub(crate) async fn open(endpoint: &Endpoint) -> io::Result<(BoxedSocket, Socket
     match &endpoint.tls {
         None => connect_tcp(endpoint)
             .await
-            .map(|(socket, socket_handle)| (Box::new(socket) as BoxedSocket, socket_handle)),
+            .map(|(socket, handle)| (Box::new(socket) as BoxedSocket, handle)),
         #[cfg(feature = "tls")]
         Some(tls) => {
-            let (socket, socket_handle) = connect_tcp(endpoint).await?;
-            Ok((Box::new(crate::tls::secure(socket, tls, &endpoint.host).await?), socket_handle))
+            let (socket, handle) = connect_tcp(endpoint).await?;
+            Ok((Box::new(crate::tls::secure(socket, tls, &endpoint.host).await?), handle))
         }
         #[cfg(not(feature = "tls"))]
         Some(_) => Err(io::Error::other("this transport was built without the feature \"tls\"")),
@@ -56,9 +56,8 @@ async fn connect_tcp(endpoint: &Endpoint) -> io::Result<(Socket, SocketHandle)> 
     let tcp: Arc<Async<TcpStream>> = stream.into();
     let is_shut = Arc::<AtomicBool>::default();
     let (drop_signal, dropped) = async_channel::bounded(1);
-    let socket_handle =
-        SocketHandle { tcp: Arc::downgrade(&tcp), is_shut: is_shut.clone(), dropped };
-    Ok((Socket { tcp, is_shut, _drop_signal: drop_signal }, socket_handle))
+    let handle = SocketHandle { tcp: Arc::downgrade(&tcp), is_shut: is_shut.clone(), dropped };
+    Ok((Socket { tcp, is_shut, _drop_signal: drop_signal }, handle))
 }
 
 impl SocketHandle {

@@ -44,10 +44,10 @@ impl GuardState {
 
     /// Starts a channel with no body limit, replacing any earlier channel with this id.
     pub(crate) fn open(&self, channel: u16) -> Arc<ChannelState> {
-        let channel_state =
+        let state =
             Arc::new(ChannelState { max_body_bytes: u64::MAX.into(), withheld: Mutex::default() });
-        lock(&self.by_channel).insert(channel, Arc::downgrade(&channel_state));
-        channel_state
+        lock(&self.by_channel).insert(channel, Arc::downgrade(&state));
+        state
     }
 
     pub(super) fn of(&self, channel: u16) -> Option<Arc<ChannelState>> {
