@@ -146,6 +146,25 @@ fn a_small_copy_that_waits_behind_the_large_copies_of_another_queue_is_sent_once
 
 #[test]
 #[ignore = "needs a broker"]
+fn a_queue_that_opens_its_channel_behind_the_large_copies_of_another_makes_none_go_twice() {
+    let fixture = Fixture::shared();
+    let other = fixture.broker.name("other");
+    let lines = ["connection.step_timeout = '2s'", &entry(&other), NO_RETRIES];
+    let drill = drill_on_a_slow_link(&fixture, &lines);
+
+    send_large_dead_letters(&fixture);
+    drill.wait_for(&format!("end {BODIES}"));
+    fixture.client.publish(&other, doing(100, "dead_letter").to_string());
+
+    let (all, dlqs) = (BODIES as usize + 1, [fixture.dlq.clone(), format!("{other}.dlq")]);
+    eventually_eq("each is acked and has one copy", (all, [BODIES, 1]), || {
+        (fixture.settled().len(), dlqs.each_ref().map(|dlq| fixture.client.depth(dlq)))
+    });
+    assert_eq!(fixture.proxy.count(Method::PUBLISH), all);
+}
+
+#[test]
+#[ignore = "needs a broker"]
 fn a_publishers_messages_that_take_longer_to_send_than_the_confirm_timeout_each_arrive_once() {
     let fixture = Fixture::shared();
     fixture.proxy.throttle(BYTES_PER_SECOND);
