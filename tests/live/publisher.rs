@@ -236,7 +236,7 @@ fn an_emit_that_meets_a_cut_is_acked_only_with_all_of_its_messages_in_their_queu
 
     fixture.send([50]);
 
-    eventually("it is acked", || fixture.settled().contains(&Ack));
+    fixture.wait_for_settled(&[Ack]);
     assert_eq!(first_copies(drain_numbers(&fixture, &fixture.dlq)), Vec::from_iter(0..50));
     assert_eq!(fixture.proxy.traps_left(), 0);
 }

@@ -108,9 +108,12 @@ fn a_request_is_acked_only_once_its_reply_is_confirmed() {
     fixture.send_with(reply_to(&replies), doing(7, "reply"));
 
     eventually("the reply is lost", || fixture.proxy.traps_left() == 0);
-    fixture.wait_for_settled(&[Ack, Ack]);
+    fixture.wait_for_settled(&[Ack]);
+    let methods = fixture.proxy.methods().into_iter().map(|sent| sent.method);
+    let before_ack = methods.take_while(|&method| method != Method::ACK);
+    assert_eq!(before_ack.filter(|&method| method == Method::PUBLISH).count(), 2);
     let [reply] = fixture.take(&replies);
-    assert_eq!((id_of(&reply), drill.attempts(7)), (7, vec![1, 2]));
+    assert_eq!((id_of(&reply), drill.attempts(7)), (7, vec![1]));
 }
 
 #[test]
