@@ -27,7 +27,6 @@ pub(crate) struct Link {
 impl Link {
     pub(crate) const NONE: Self = Self { before: END, after: END };
 
-    #[inline]
     pub(crate) fn after(self) -> Option<u16> {
         (self.after != END).then_some(self.after)
     }
@@ -46,12 +45,10 @@ pub(crate) struct List {
 impl List {
     pub(crate) const EMPTY: Self = Self { first: END, last: END, len: 0 };
 
-    #[inline]
     pub(crate) fn first(&self) -> Option<u16> {
         (self.first != END).then_some(self.first)
     }
 
-    #[inline]
     pub(crate) fn len(&self) -> u16 {
         self.len
     }

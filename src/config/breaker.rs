@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::given::{Section, whole};
+use super::given::{Section, setters, whole};
 
 /// Pauses a queue while its handlers keep failing, so that the backlog waits in the broker and
 /// does not spend its retries.
@@ -23,18 +23,12 @@ impl Breaker {
         Self::default()
     }
 
-    /// How many failures in a row trip it, from 1 to 10,000.
-    pub fn failures(self, failures: impl TryInto<i64>) -> Self {
-        Self(self.0.with("failures", whole(failures)))
-    }
-
-    /// The pause before the first probe. It doubles after each probe that fails.
-    pub fn pause(self, pause: Duration) -> Self {
-        Self(self.0.with("pause", pause))
-    }
-
-    /// Where the doubling stops.
-    pub fn max_pause(self, pause: Duration) -> Self {
-        Self(self.0.with("max_pause", pause))
+    setters! {
+        /// How many failures in a row trip it, from 1 to 10,000.
+        failures(failures: impl TryInto<i64>) => whole(failures);
+        /// The pause before the first probe. It doubles after each probe that fails.
+        pause(pause: Duration);
+        /// Where the doubling stops.
+        max_pause(pause: Duration);
     }
 }

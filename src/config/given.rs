@@ -175,3 +175,16 @@ impl<T: Into<Given>> FromIterator<T> for Given {
 pub(super) fn whole(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
+
+/// Defines builder calls that each set the key of the same name, to the argument or to the expression
+/// after `=>`. So a call and its key in a file cannot be spelled differently.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $key:ident($argument:ident: $type:ty) $(=> $convert:expr)?;)*) => {$(
+        $(#[$doc])*
+        pub fn $key(self, $argument: $type) -> Self {
+            $(let $argument = $convert;)?
+            Self(self.0.with(stringify!($key), $argument))
+        }
+    )*};
+}
+pub(super) use setters;

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::given::Section;
+use super::given::{Section, setters};
 
 /// Keeps each queue's latest events and decisions, for a [`Recording`](crate::recording::Recording).
 ///
@@ -19,13 +19,10 @@ impl FlightRecorder {
         Self::default()
     }
 
-    /// How much is kept for each queue, from 4 KiB to 64 MiB.
-    pub fn bytes(self, bytes: i64) -> Self {
-        Self(self.0.with("bytes", bytes))
-    }
-
-    /// The file that a terminal error writes. If it exists, `.latest` is added to the name.
-    pub fn file(self, path: impl AsRef<Path>) -> Self {
-        Self(self.0.with("file", path.as_ref().display().to_string()))
+    setters! {
+        /// How much is kept for each queue, from 4 KiB to 64 MiB.
+        bytes(bytes: i64);
+        /// The file that a terminal error writes. If it exists, `.latest` is added to the name.
+        file(path: impl AsRef<Path>) => path.as_ref().display().to_string();
     }
 }

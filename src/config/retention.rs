@@ -1,4 +1,4 @@
-use super::given::Section;
+use super::given::{Section, setters};
 
 /// How much a queue, each of its retry buckets and its dead-letter queue may hold. A full one
 /// refuses new messages and never drops old ones.
@@ -20,19 +20,13 @@ impl Retention {
         Self::default()
     }
 
-    /// The limit of the queue itself.
-    pub fn main(self, limit: Limit) -> Self {
-        Self(self.0.with("main", limit.0))
-    }
-
-    /// The limit of each retry bucket.
-    pub fn retry_bucket(self, limit: Limit) -> Self {
-        Self(self.0.with("retry_bucket", limit.0))
-    }
-
-    /// The limit of the dead-letter queue.
-    pub fn dead_letter(self, limit: Limit) -> Self {
-        Self(self.0.with("dead_letter", limit.0))
+    setters! {
+        /// The limit of the queue itself.
+        main(limit: Limit) => limit.0;
+        /// The limit of each retry bucket.
+        retry_bucket(limit: Limit) => limit.0;
+        /// The limit of the dead-letter queue.
+        dead_letter(limit: Limit) => limit.0;
     }
 }
 
@@ -47,13 +41,10 @@ impl Limit {
         Self::default()
     }
 
-    /// The most messages.
-    pub fn messages(self, count: i64) -> Self {
-        Self(self.0.with("messages", count))
-    }
-
-    /// The most bytes in all their bodies.
-    pub fn bytes(self, total: i64) -> Self {
-        Self(self.0.with("bytes", total))
+    setters! {
+        /// The most messages.
+        messages(count: i64);
+        /// The most bytes in all their bodies.
+        bytes(total: i64);
     }
 }

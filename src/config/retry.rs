@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::given::{Given, Section, whole};
+use super::given::{Given, Section, setters, whole};
 
 /// How often a failed delivery is tried again, and after how long.
 ///
@@ -22,30 +22,18 @@ impl Retry {
         Self::default()
     }
 
-    /// The retries after the first try, from 0 to 100.
-    pub fn attempts(self, retries: impl TryInto<i64>) -> Self {
-        Self(self.0.with("attempts", whole(retries)))
-    }
-
-    /// The delay before the first retry, which then doubles. The default is 5 seconds.
-    pub fn backoff(self, delay: Duration) -> Self {
-        Self(self.0.with("backoff", delay))
-    }
-
-    /// Where the doubling stops. The default is 60 seconds.
-    pub fn max_backoff(self, delay: Duration) -> Self {
-        Self(self.0.with("max_backoff", delay))
-    }
-
-    /// The delay before each retry, in place of doubling. With more [`attempts`](Self::attempts)
-    /// than delays, the last one repeats.
-    pub fn delays(self, delays: impl IntoIterator<Item = Duration>) -> Self {
-        Self(self.0.with("delays", delays.into_iter().collect::<Given>()))
-    }
-
-    /// Spreads retries over each delay, one this fraction shorter and one as much longer. It is
-    /// from 0 to 0.5.
-    pub fn jitter(self, fraction: f64) -> Self {
-        Self(self.0.with("jitter", fraction))
+    setters! {
+        /// The retries after the first try, from 0 to 100.
+        attempts(retries: impl TryInto<i64>) => whole(retries);
+        /// The delay before the first retry, which then doubles. The default is 5 seconds.
+        backoff(delay: Duration);
+        /// Where the doubling stops. The default is 60 seconds.
+        max_backoff(delay: Duration);
+        /// The delay before each retry, in place of doubling. With more [`attempts`](Self::attempts)
+        /// than delays, the last one repeats.
+        delays(delays: impl IntoIterator<Item = Duration>) => delays.into_iter().collect::<Given>();
+        /// Spreads retries over each delay, one this fraction shorter and one as much longer. It is
+        /// from 0 to 0.5.
+        jitter(fraction: f64);
     }
 }

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::given::Section;
+use super::given::{Section, setters};
 
 /// How `amqps://` brokers are verified, and how this service proves itself to them.
 ///
@@ -22,27 +22,14 @@ impl Tls {
         Self::default()
     }
 
-    /// The authorities to trust, in place of the system's.
-    pub fn ca_file(self, path: impl AsRef<Path>) -> Self {
-        self.file("ca_file", path.as_ref())
-    }
-
-    /// The client's certificate, followed by any intermediate ones.
-    pub fn cert_file(self, path: impl AsRef<Path>) -> Self {
-        self.file("cert_file", path.as_ref())
-    }
-
-    /// The client's private key, which must not be encrypted.
-    pub fn key_file(self, path: impl AsRef<Path>) -> Self {
-        self.file("key_file", path.as_ref())
-    }
-
-    /// Logs in as the certificate's subject, with SASL EXTERNAL, and sends no password.
-    pub fn external_auth(self, on: bool) -> Self {
-        Self(self.0.with("external_auth", on))
-    }
-
-    fn file(self, key: &str, path: &Path) -> Self {
-        Self(self.0.with(key, path.display().to_string()))
+    setters! {
+        /// The authorities to trust, in place of the system's.
+        ca_file(path: impl AsRef<Path>) => path.as_ref().display().to_string();
+        /// The client's certificate, followed by any intermediate ones.
+        cert_file(path: impl AsRef<Path>) => path.as_ref().display().to_string();
+        /// The client's private key, which must not be encrypted.
+        key_file(path: impl AsRef<Path>) => path.as_ref().display().to_string();
+        /// Logs in as the certificate's subject, with SASL EXTERNAL, and sends no password.
+        external_auth(on: bool);
     }
 }

@@ -7,12 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_channel::oneshot::Receiver;
 use futures_util::FutureExt;
 use leveret_core::channel::Purpose;
-use leveret_core::publish::publisher::MessageId;
 
-use super::shared::Ended;
+use super::shared::{Ended, Receipt};
 use super::{CloseOnDrop, PublishError, PublishErrorKind};
 use crate::broker::Outgoing;
 
@@ -20,9 +18,7 @@ use crate::broker::Outgoing;
 pub(super) struct Submitted {
     publisher: Arc<CloseOnDrop>,
     purpose: Purpose,
-    id: MessageId,
-    result: Receiver<Ended>,
-    placed: Option<Receiver<()>>,
+    receipt: Receipt,
     is_detached: bool,
 }
 
@@ -34,13 +30,13 @@ impl Submitted {
         timeout: Option<Duration>,
     ) -> Result<Self, PublishError> {
         let purpose = timeout.map_or(Purpose::Publishing, |_| Purpose::Calling);
-        let (id, result, placed) = publisher.shared.submit(purpose, outgoing, timeout)?;
-        Ok(Self { publisher, purpose, id, result, placed, is_detached: false })
+        let receipt = publisher.shared.submit(purpose, outgoing, timeout)?;
+        Ok(Self { publisher, purpose, receipt, is_detached: false })
     }
 
     /// Waits for a place in the window, or for the error that ends the message before it has one.
     pub(super) async fn placed(mut self) -> Result<Confirmation, PublishError> {
-        if let Some(placed) = self.placed.take()
+        if let Some(placed) = self.receipt.placed.take()
             && placed.await.is_err()
         {
             (&mut self).await?;
@@ -54,7 +50,7 @@ impl Future for Submitted {
     type Output = Ended;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ended> {
-        let ended = ready!(self.result.poll_unpin(cx));
+        let ended = ready!(self.receipt.result.poll_unpin(cx));
         self.is_detached = true;
         Poll::Ready(
             ended.unwrap_or_else(|why| Err(PublishError::new(PublishErrorKind::Closed, why))),
@@ -65,10 +61,10 @@ impl Future for Submitted {
 impl Drop for Submitted {
     fn drop(&mut self) {
         if !self.is_detached {
-            return self.publisher.shared.withdraw(self.purpose, self.id);
+            return self.publisher.shared.withdraw(self.purpose, self.receipt.id);
         }
-        self.result.close();
-        if let Ok(Some(Err(error))) = self.result.try_recv() {
+        self.receipt.result.close();
+        if let Ok(Some(Err(error))) = self.receipt.result.try_recv() {
             self.publisher.shared.note_unreported(error);
         }
     }

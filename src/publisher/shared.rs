@@ -63,6 +63,14 @@ pub(crate) struct Pending {
     ended: Sender<Ended>,
 }
 
+/// The caller's end of a [`Pending`] message.
+pub(super) struct Receipt {
+    pub(super) id: MessageId,
+    pub(super) result: Receiver<Ended>,
+    /// It is absent if the message had a place in the window at once.
+    pub(super) placed: Option<Receiver<()>>,
+}
+
 impl Running {
     fn submit(&mut self, id: MessageId, message: &Pending) -> Admission {
         self.machine.submit(self.runtime.now(), id, message.outgoing.body_bytes(), message.timeout)
@@ -93,14 +101,12 @@ impl PublisherShared {
         }
     }
 
-    /// Returns the message's id, where its result will come, and where it will hear of its place in
-    /// the window unless it has one at once.
     pub(super) fn submit(
         &self,
         purpose: Purpose,
         outgoing: Outgoing,
         timeout: Option<Duration>,
-    ) -> Result<(MessageId, Receiver<Ended>, Option<Receiver<()>>), PublishError> {
+    ) -> Result<Receipt, PublishError> {
         let ((ended, result), outgoing) = (oneshot::channel(), Arc::new(outgoing));
         let mut message = Pending { outgoing, timeout, reply: Bytes::new(), placed: None, ended };
         self.change(purpose, |messages| {
@@ -121,7 +127,7 @@ impl PublisherShared {
                 }
             }
             messages.pending.insert(id, message);
-            Ok((id, result, placed))
+            Ok(Receipt { id, result, placed })
         })
     }
 

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use leveret_core::port::Runtime;
 use leveret_core::service::Supervisor;
 
 use super::QueueHandle;
@@ -78,7 +80,15 @@ impl Handle {
         }
     }
 
-    pub(super) fn queues(&self) -> Vec<Arc<QueueShared>> {
+    /// Never returns. The age of a queue's oldest delivery grows while nothing else happens.
+    pub(super) async fn refresh_meters(&self, runtime: &dyn Runtime) {
+        loop {
+            runtime.sleep_until(runtime.now() + Duration::from_secs(1)).await;
+            self.queues().iter().for_each(|queue| queue.update_meters());
+        }
+    }
+
+    fn queues(&self) -> Vec<Arc<QueueShared>> {
         lock(&self.service.queues).clone()
     }
 

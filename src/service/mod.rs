@@ -14,7 +14,6 @@ pub(crate) mod subscriber;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_lite::future;
 pub use handle::Handle;
@@ -262,10 +261,8 @@ impl Service {
         let environment =
             Environment::new(spec, Arc::clone(&runtime), login, service, self.publisher.shared());
         let refresh_meters = async {
-            // The age of the oldest delivery grows while nothing else happens.
-            while cfg!(feature = "metrics") && !is_simulated {
-                runtime.sleep_until(runtime.now() + Duration::from_secs(1)).await;
-                handle.queues().iter().for_each(|queue| queue.update_meters());
+            if cfg!(feature = "metrics") && !is_simulated {
+                handle.refresh_meters(&*runtime).await;
             }
             future::pending().await
         };

@@ -80,46 +80,38 @@ impl Lifecycle {
         }
     }
 
-    #[inline]
     pub fn state(&self) -> State {
         self.state
     }
 
-    #[inline]
     pub fn generation(&self) -> Generation {
         self.generation
     }
 
-    #[inline]
     pub fn is_up(&self) -> bool {
         matches!(self.state, State::Up { .. })
     }
 
     /// Whether it is up and can take a request.
-    #[inline]
     pub fn is_idle(&self) -> bool {
         matches!(self.state, State::Up { request: None, .. })
     }
 
-    #[inline]
     pub fn is_opening(&self) -> bool {
         matches!(self.state, State::Opening(_))
     }
 
     /// Whether there is no channel, and no command left for the last one.
-    #[inline]
     pub fn is_down(&self) -> bool {
         self.state == State::Down && self.command.is_none()
     }
 
     /// Whether `generation` is that of a channel that is opening, up or closing.
-    #[inline]
     pub fn is_current(&self, generation: Generation) -> bool {
         self.generation == generation && self.state != State::Down
     }
 
     /// The step that the driver has been asked for, and has yet to report.
-    #[inline]
     pub fn awaited_step(&self) -> Option<Step> {
         match self.state {
             _ if self.command.is_some() => None,
@@ -130,20 +122,17 @@ impl Lifecycle {
     }
 
     /// When [`on_timeout`](Self::on_timeout) is due.
-    #[inline]
     pub fn timeout(&self) -> Option<Time> {
         let is_closing = self.state == State::Closing && self.command.is_none();
         (is_closing || self.awaited_step().is_some()).then_some(self.deadline)
     }
 
     /// When the next channel may be opened.
-    #[inline]
     pub fn reopens_at(&self) -> Option<Time> {
         self.is_down().then_some(self.deadline)
     }
 
     /// A step's timeout starts here, so that a slow driver is not mistaken for a silent broker.
-    #[inline]
     pub fn poll_command(&mut self, now: Time) -> Option<Command> {
         let command = self.command.take()?;
         if command != Command::Abort {

@@ -35,7 +35,6 @@ impl CircuitBreaker {
         Self { settings, circuit: CLOSED }
     }
 
-    #[inline]
     pub fn circuit(&self) -> Circuit {
         self.circuit
     }
@@ -48,7 +47,6 @@ impl CircuitBreaker {
         self.circuit = CLOSED;
     }
 
-    #[inline]
     pub fn set_probe_running(&mut self, running: bool) {
         if let Circuit::Probing { is_running, .. } = &mut self.circuit {
             *is_running = running;
@@ -88,7 +86,6 @@ impl CircuitBreaker {
     ///
     /// A batch fails once, when its last member `ends_job`. A verdict on the message itself, such
     /// as a dead letter, says nothing of the handler's health.
-    #[inline]
     pub fn on_verdict(&mut self, now: Time, verdict: Verdict, ends_job: bool) -> bool {
         let Some(settings) = self.settings else { return false };
         let tripped = |pause: Duration, by_probe| {

@@ -32,29 +32,24 @@ impl ConsumeChannel {
         }
     }
 
-    #[inline]
     pub fn lifecycle(&self) -> &Lifecycle {
         &self.lifecycle
     }
 
-    #[inline]
     pub fn has_delivered(&self) -> bool {
         self.delivered > 0
     }
 
-    #[inline]
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled
     }
 
     /// Why the last generation ended, until another is consuming.
-    #[inline]
     pub fn end_reason(&self) -> Option<EndReason> {
         self.end_reason
     }
 
     /// Whether `generation` is that of a channel that is up, or has asked to consume.
-    #[inline]
     pub fn is_subscribed(&self, generation: Generation) -> bool {
         self.lifecycle.generation() == generation
             && (self.lifecycle.is_up() || self.lifecycle.awaited_step() == Some(Step::Consume))
@@ -63,7 +58,6 @@ impl ConsumeChannel {
     /// Counts a delivery, and returns whether its tag is the next one. After a gap, a cumulative
     /// ack would cover a message that nobody has seen. Ignoring a delivery that comes before
     /// `consume-ok` would leave such a gap, so that is out of order too.
-    #[inline]
     pub fn accept(&mut self, tag: Tag) -> bool {
         self.delivered = self.delivered.wrapping_add(1);
         self.lifecycle.is_up() && tag == Tag(self.delivered)
@@ -150,7 +144,6 @@ impl ConsumeChannel {
     }
 
     /// Declares the next missing queue, unless the channel is busy with another request.
-    #[inline]
     pub fn restore_missing(&mut self) {
         if self.lifecycle.is_idle()
             && let Some(target) = self.missing.pop()
@@ -159,7 +152,6 @@ impl ConsumeChannel {
         }
     }
 
-    #[inline]
     pub fn poll_command(&mut self, now: Time) -> Option<Command> {
         self.lifecycle.poll_command(now)
     }

@@ -60,7 +60,6 @@ impl Counters {
         acked + refused + self.requeued + self.returned + self.abandoned
     }
 
-    #[inline]
     pub(super) fn count(&mut self, disposition: Disposition) {
         *match disposition {
             Disposition::Handled => &mut self.handled,

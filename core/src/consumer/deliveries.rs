@@ -11,7 +11,6 @@ use crate::channel::{ChannelEvent, Generation};
 use crate::{Settlement, Time};
 
 impl Consumer {
-    #[inline]
     pub(super) fn on_delivered(
         &mut self,
         now: Time,
@@ -46,7 +45,6 @@ impl Consumer {
     }
 
     /// How many jobs [`claim`](Self::claim) may start now, at most. It is 0 only if none can.
-    #[inline]
     pub fn claimable(&self, now: Time) -> u16 {
         match self.intake.state(&self.window) {
             Intake::Paused | Intake::Tripped => 0,
@@ -57,7 +55,6 @@ impl Consumer {
 
     /// Starts one job, if one may start: it takes a permit, and calls `each` with the ticket of
     /// every delivery in the job. The handler must start before anything else can happen.
-    #[inline]
     pub fn claim(&mut self, now: Time, mut each: impl FnMut(Ticket)) {
         if self.claimable(now) == 0 {
             return;
@@ -72,13 +69,11 @@ impl Consumer {
 
     /// Whether a [`claim`](Self::claim) now would start no timer and make nothing else claimable,
     /// so that the driver need not poll after it.
-    #[inline]
     pub fn claims_are_quiet(&self) -> bool {
         self.intake.state(&self.window) == Intake::Open
             && self.dispatcher.claims_are_quiet(&self.window)
     }
 
-    #[inline]
     pub(super) fn on_finished(
         &mut self,
         now: Time,
@@ -218,7 +213,6 @@ impl Consumer {
         self.counters.retried_in_place += 1;
     }
 
-    #[inline]
     pub(super) fn poll_publish(&mut self, now: Time) -> Option<Action> {
         let (id, slot, publication) = self.publishes.poll_send(now)?;
         let generation = self.publishes.channel().lifecycle().generation();
@@ -264,7 +258,6 @@ impl Consumer {
 
     /// The delivery that a shutdown can return now. Before the cancel is confirmed, the broker would
     /// send it straight back. Keyed deliveries go back in order, so that none overtakes another.
-    #[inline]
     fn next_to_return(&self) -> Option<SlotId> {
         let first = self.window.first(Stage::Returning).filter(|_| self.channel.is_cancelled())?;
         let next = if self.settings.keyed { self.window.oldest()? } else { first };

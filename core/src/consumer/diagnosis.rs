@@ -99,13 +99,11 @@ impl FlowStats {
         }
     }
 
-    #[inline]
     pub fn on_finished(&mut self, now: Time, dispatcher: &Dispatcher) {
         self.was_rate_limited = dispatcher.is_rate_limited(now);
     }
 
     /// The delivery is still in the window.
-    #[inline]
     pub fn on_settled(&mut self, now: Time, window: &Window) {
         if window.count(Stage::Free) == 0 {
             self.full_at = Some(now);

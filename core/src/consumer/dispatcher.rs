@@ -58,7 +58,6 @@ impl Dispatcher {
         self.limiter.set_rate(now, rate);
     }
 
-    #[inline]
     pub fn limits(&self, window: &Window) -> Limits {
         Limits {
             concurrency: self.concurrency,
@@ -70,7 +69,6 @@ impl Dispatcher {
 
     /// The stage that a new delivery starts in. One with no key or batch to wait for goes straight
     /// into the buffer. It overtakes none, because none is held while the buffer has room.
-    #[inline]
     pub fn first_stage(&self, window: &Window) -> Stage {
         let is_plain = !self.is_keyed && !self.is_batched() && self.has_room_in_buffer(window);
         if is_plain { Stage::Ready } else { Stage::Held }
@@ -96,7 +94,6 @@ impl Dispatcher {
     }
 
     /// How many jobs may start now. A probe is one message, and runs alone.
-    #[inline]
     pub fn claimable(&self, now: Time, window: &Window, is_probe: bool) -> u16 {
         let jobs = if is_probe {
             u16::from(window.runnable() > 0 && window.running() == 0)
@@ -107,7 +104,6 @@ impl Dispatcher {
     }
 
     /// Starts one of the [claimable](Self::claimable) jobs, and shows `each` of its deliveries.
-    #[inline]
     pub fn claim(
         &mut self,
         now: Time,
@@ -135,7 +131,6 @@ impl Dispatcher {
     }
 
     /// Whether a claim would start no timer and let nothing else start.
-    #[inline]
     pub fn claims_are_quiet(&self, window: &Window) -> bool {
         !self.is_batched()
             && self.limiter.rate().is_none()
@@ -144,27 +139,23 @@ impl Dispatcher {
     }
 
     /// The running handler that times out first.
-    #[inline]
     pub fn next_handler_timeout(&self, window: &Window) -> Option<(Time, SlotId)> {
         let id = self.handler_timeout.and(window.first(Stage::Running))?;
         Some((window[id].deadline, id))
     }
 
     /// When a batch starts without being full. One with a retry that is due starts at once.
-    #[inline]
     pub fn batch_due(&self, window: &Window) -> Option<Time> {
         let first = window.first(Stage::Ready).filter(|_| self.is_batched())?;
         (window.count(Stage::RetryDue) == 0).then(|| window[first].deadline)
     }
 
     /// When the rate limit lets a waiting delivery start.
-    #[inline]
     pub fn rate_due(&self, window: &Window) -> Option<Time> {
         self.limiter.due().filter(|_| window.runnable() > 0)
     }
 
     /// The jobs that wait for no more members. A batch that fills the buffer can get no more.
-    #[inline]
     pub fn full_jobs(&self, now: Time, window: &Window) -> u16 {
         if !self.is_batched() {
             return window.runnable();
@@ -174,12 +165,10 @@ impl Dispatcher {
         if is_due { window.runnable().div_ceil(size) } else { window.runnable() / size }
     }
 
-    #[inline]
     pub fn free_permits(&self, window: &Window) -> u16 {
         self.concurrency.get().saturating_sub(window.jobs())
     }
 
-    #[inline]
     pub fn is_rate_limited(&self, now: Time) -> bool {
         self.limiter.allowance(now) == 0
     }
@@ -192,12 +181,10 @@ impl Dispatcher {
         if self.is_keyed { prefetch_count.get() } else { 0 }
     }
 
-    #[inline]
     fn is_batched(&self) -> bool {
         self.batch.size.get() > 1
     }
 
-    #[inline]
     fn has_room_in_buffer(&self, window: &Window) -> bool {
         window.buffered() < self.buffer_capacity.get()
     }

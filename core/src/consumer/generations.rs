@@ -134,14 +134,12 @@ impl Consumer {
         Some(Action::Channel { role, generation: lifecycle.generation(), command })
     }
 
-    #[inline]
     pub(super) fn poll_forget(&mut self) -> Option<Action> {
         let generation = self.channel.lifecycle().generation();
         core::mem::take(&mut self.is_forget_due).then_some(Action::Forget(generation))
     }
 
     /// When the next consuming channel is opened, if one is wanted and no handler is left.
-    #[inline]
     pub(super) fn reopens_at(&self) -> Option<Time> {
         self.channel.lifecycle().reopens_at().filter(|_| {
             self.window.open_count() == 0

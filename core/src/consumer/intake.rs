@@ -85,7 +85,6 @@ impl IntakeControl {
         (self.wanted_prefetch, self.last_settled) = (count.min(MAX_PREFETCH), now);
     }
 
-    #[inline]
     pub fn state(&self, window: &Window) -> Intake {
         match self.breaker.circuit() {
             _ if self.is_paused => Intake::Paused,
@@ -123,7 +122,6 @@ impl IntakeControl {
     }
 
     /// A delivery has been settled. If `is_for_good`, it has left the queue.
-    #[inline]
     pub fn on_settled(&mut self, now: Time, window: &Window, is_for_good: bool) {
         self.unsettled_returns = self.unsettled_returns.saturating_sub(is_for_good.into());
         if self.wanted_prefetch < window.capacity() {

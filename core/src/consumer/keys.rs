@@ -49,7 +49,6 @@ impl Keys {
     }
 
     /// Takes the slot from the front of its key's queue, and returns the one that is first now.
-    #[inline]
     pub fn leave(&mut self, id: SlotId) -> Option<SlotId> {
         let key = self.key(id)?;
         if self.entries[id.index()].follower.is_none() {
@@ -81,7 +80,6 @@ impl Keys {
         stages_agree && rebuilt == *self
     }
 
-    #[inline]
     fn key(&self, id: SlotId) -> Option<Key> {
         self.entries.get(id.index())?.key
     }

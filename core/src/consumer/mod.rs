@@ -172,7 +172,6 @@ impl Consumer {
     }
 
     /// Whether it has stopped. It has no more to do once its actions have been polled.
-    #[inline]
     pub fn is_stopped(&self) -> bool {
         self.shutdown.has_started()
             && (self.shutdown.missed_deadline() || self.window.open_count() == 0)
@@ -199,7 +198,6 @@ impl Consumer {
     }
 
     /// Its latest confirm, for the other channels of the publishing connection.
-    #[inline]
     pub fn progress(&self) -> Option<Progress> {
         self.publishes.channel().progress()
     }

@@ -87,18 +87,15 @@ impl Publishes {
         self.failures.pending = slab_of(None, window.capacity().get());
     }
 
-    #[inline]
     pub fn channel(&self) -> &PublishChannel<SlotId> {
         &self.channel
     }
 
     /// How many deliveries wait on a publish that has failed at least once.
-    #[inline]
     pub fn failing(&self) -> u16 {
         self.failures.count
     }
 
-    #[inline]
     pub fn last_failure(&self) -> Option<FailedPublish> {
         self.failures.latest
     }
@@ -175,7 +172,6 @@ impl Publishes {
     }
 
     /// When [`on_stall_over`](Self::on_stall_over) is due.
-    #[inline]
     pub fn stall_ends(&self, window: &Window) -> Option<Time> {
         window.first(Stage::Stalled).map(|_| self.stalled_until)
     }
@@ -187,7 +183,6 @@ impl Publishes {
     }
 
     /// The delivery that has waited longest for a channel to open, and when that counts as a failure.
-    #[inline]
     pub fn next_without_channel(&self) -> Option<(Time, SlotId)> {
         let tracker = self.channel.tracker();
         let (id, since) = tracker.first_queued().filter(|_| !self.channel.lifecycle().is_up())?;
@@ -243,13 +238,11 @@ impl Publishes {
         }
     }
 
-    #[inline]
     pub fn poll_send(&mut self, now: Time) -> Option<(PublishId, SlotId, Publication)> {
         let (id, slot) = self.channel.poll_send(now)?;
         Some((id, slot, self.failures.pending[slot.index()]?.publication))
     }
 
-    #[inline]
     pub fn poll_command(&mut self, now: Time) -> Option<Command> {
         self.channel.poll_command(now)
     }

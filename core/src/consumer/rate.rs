@@ -23,13 +23,11 @@ impl RateLimiter {
         Self { rate, next: None }
     }
 
-    #[inline]
     pub fn rate(&self) -> Option<Rate> {
         self.rate
     }
 
     /// How many messages may start now.
-    #[inline]
     pub fn allowance(&self, now: Time) -> u16 {
         let Some(rate) = self.rate else { return u16::MAX };
         let Some(next) = self.scheduled(now) else { return rate.burst.get() };
@@ -47,7 +45,6 @@ impl RateLimiter {
     }
 
     /// A batch may take more than the allowance, and the next job then waits longer.
-    #[inline]
     pub fn spend(&mut self, now: Time, messages: u16) {
         if let Some(rate) = self.rate {
             let start = self.scheduled(now).unwrap_or(now);

@@ -110,7 +110,6 @@ impl RetryTimers {
     }
 
     /// The delay that ends first.
-    #[inline]
     pub fn next(&self, window: &Window) -> Option<(Time, SlotId)> {
         window.first(Stage::Delayed)?;
         let firsts = self.lists.iter().filter_map(List::first).map(SlotId);

@@ -47,27 +47,22 @@ impl Shutdown {
         self.missed_deadline = true;
     }
 
-    #[inline]
     pub fn has_started(&self) -> bool {
         self.deadline.is_some()
     }
 
-    #[inline]
     pub fn deadline(&self) -> Option<Time> {
         self.deadline
     }
 
-    #[inline]
     pub fn drop_handlers_at(&self) -> Option<Time> {
         self.drop_handlers_at
     }
 
-    #[inline]
     pub fn terminal(&self) -> Option<Terminal> {
         self.terminal
     }
 
-    #[inline]
     pub fn missed_deadline(&self) -> bool {
         self.missed_deadline
     }

@@ -158,7 +158,6 @@ impl Stages {
 }
 
 impl Consumer {
-    #[inline]
     pub fn status(&self) -> Status {
         let Self { window, shutdown, .. } = self;
         Status {

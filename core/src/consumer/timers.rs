@@ -62,7 +62,6 @@ impl Consumer {
     }
 
     /// The earliest of the timers that change state. The others only allow something to happen.
-    #[inline]
     fn next_timeout(&self) -> Option<(Time, Timer)> {
         if self.is_stopped() {
             return None;
@@ -92,7 +91,6 @@ impl Consumer {
 struct Earliest(Option<(Time, Timer)>);
 
 impl Earliest {
-    #[inline]
     fn offer(&mut self, time: Option<Time>, timer: Timer) {
         if let Some(time) = time
             && self.0.is_none_or(|(earliest, _)| time < earliest)

@@ -15,7 +15,6 @@ pub struct SlotId(pub u16);
 
 impl SlotId {
     /// Its index in an array that has an element for each slot.
-    #[inline]
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -54,7 +53,6 @@ pub enum Stage {
 const STAGES: usize = Stage::Acking as usize + 1;
 
 impl Stage {
-    #[inline]
     pub fn is_running(self) -> bool {
         matches!(self, Self::Running | Self::TimedOut | Self::Batched)
     }
@@ -175,7 +173,6 @@ impl Window {
     }
 
     /// The reject that is due next.
-    #[inline]
     pub fn next_reject(&self) -> Option<(SlotId, Settlement)> {
         let id = self.first(Stage::Rejecting)?;
         let Slot { tag, disposition, .. } = self[id];
@@ -187,13 +184,11 @@ impl Window {
     }
 
     /// The oldest open delivery if its ack is due, so that a cumulative ack can cover it.
-    #[inline]
     pub fn oldest_if_acking(&self) -> Option<SlotId> {
         self.oldest().filter(|&id| self[id].stage == Stage::Acking)
     }
 
     /// The slot, if an id from outside names one.
-    #[inline]
     pub fn get(&self, id: SlotId) -> Option<&Slot> {
         self.slots.get(id.index())
     }
@@ -209,47 +204,39 @@ impl Window {
     }
 
     /// The prefetch count in force.
-    #[inline]
     pub fn capacity(&self) -> NonZeroU16 {
         self.capacity
     }
 
-    #[inline]
     pub fn open_count(&self) -> u16 {
         self.by_tag.len()
     }
 
-    #[inline]
     pub fn buffered(&self) -> u16 {
         self.count(Stage::Ready) + self.count(Stage::BehindKey)
     }
 
     /// The deliveries that a job could start with.
-    #[inline]
     pub fn runnable(&self) -> u16 {
         self.count(Stage::RetryDue) + self.count(Stage::Ready)
     }
 
     /// The jobs that hold a permit.
-    #[inline]
     pub fn jobs(&self) -> u16 {
         self.count(Stage::Running) + self.count(Stage::TimedOut)
     }
 
     /// The deliveries that are with a handler.
-    #[inline]
     pub fn running(&self) -> u16 {
         self.jobs() + self.count(Stage::Batched)
     }
 
     /// The deliveries that wait for a publish to be confirmed.
-    #[inline]
     pub fn publishing(&self) -> u16 {
         self.count(Stage::Publishing) + self.count(Stage::Stalled)
     }
 
     /// The open slot with the lowest tag.
-    #[inline]
     pub fn oldest(&self) -> Option<SlotId> {
         self.by_tag.first().map(SlotId)
     }
@@ -292,7 +279,6 @@ impl Window {
 impl core::ops::Index<SlotId> for Window {
     type Output = Slot;
 
-    #[inline]
     fn index(&self, id: SlotId) -> &Slot {
         &self.slots[id.index()]
     }

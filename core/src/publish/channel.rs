@@ -29,18 +29,15 @@ impl<T: Copy> PublishChannel<T> {
         }
     }
 
-    #[inline]
     pub fn lifecycle(&self) -> &Lifecycle {
         &self.lifecycle
     }
 
-    #[inline]
     pub fn tracker(&self) -> &ConfirmTracker<T> {
         &self.tracker
     }
 
     /// Its latest confirm, for the other channels of its connection.
-    #[inline]
     pub fn progress(&self) -> Option<Progress> {
         self.progress.0
     }
@@ -103,7 +100,6 @@ impl<T: Copy> PublishChannel<T> {
 
     /// When a step or a close times out. Opening has no timeout during an alarm, because giving up
     /// would shut the socket under the publishes of other channels.
-    #[inline]
     pub fn step_deadline(&self) -> Option<Time> {
         self.lifecycle
             .timeout()
@@ -120,17 +116,14 @@ impl<T: Copy> PublishChannel<T> {
     }
 
     /// When the next channel is opened, if anything waits for one.
-    #[inline]
     pub fn reopens_at(&self) -> Option<Time> {
         self.tracker.first_queued().and(self.lifecycle.reopens_at())
     }
 
-    #[inline]
     pub fn poll_send(&mut self, now: Time) -> Option<(PublishId, T)> {
         if self.lifecycle.is_up() { self.tracker.poll_send(now) } else { None }
     }
 
-    #[inline]
     pub fn poll_command(&mut self, now: Time) -> Option<Command> {
         if self.reopens_at().is_some_and(|time| time <= now) {
             self.lifecycle.open();

@@ -215,7 +215,6 @@ impl<T: Copy> ConfirmTracker<T> {
     }
 
     /// The next entry to send on a channel that is up. Part `i` goes out as `id.part(i)`.
-    #[inline]
     pub fn poll_send(&mut self, now: Time) -> Option<(PublishId, T)> {
         let index = self.first_queued.filter(|_| !self.is_blocked)?;
         let next = self.entry(index)?;
@@ -324,7 +323,6 @@ impl<T: Copy> ConfirmTracker<T> {
     }
 
     /// When the channel is to be given up, unless the oldest entry is confirmed before.
-    #[inline]
     pub fn confirm_deadline(&self) -> Option<Time> {
         let sent = self.oldest_in_flight().filter(|_| !self.is_blocked)?.since;
         Some(sent.max(self.moved_at) + self.timeout.saturating_mul(1 << self.doublings))
@@ -336,18 +334,15 @@ impl<T: Copy> ConfirmTracker<T> {
     }
 
     /// The owner of the next entry to be sent, and since when it has been queued.
-    #[inline]
     pub fn first_queued(&self) -> Option<(T, Time)> {
         let entry = self.entry(self.first_queued?)?;
         Some((entry.owner?, entry.since))
     }
 
-    #[inline]
     pub fn is_blocked(&self) -> bool {
         self.is_blocked
     }
 
-    #[inline]
     pub fn has_in_flight(&self) -> bool {
         self.in_flight.entries > 0
     }
@@ -381,12 +376,10 @@ impl<T: Copy> ConfirmTracker<T> {
         (load, first_queued) == (self.in_flight, self.first_queued)
     }
 
-    #[inline]
     fn entry(&self, index: u16) -> Option<&Entry<T>> {
         self.entries.get(usize::from(index))?.as_ref()
     }
 
-    #[inline]
     fn oldest_in_flight(&self) -> Option<&Entry<T>> {
         self.entry(self.open.first()?).filter(|entry| entry.sent_as.is_some())
     }

@@ -143,7 +143,7 @@ impl Recording {
                 Some(Step {
                     queue: &track.queue,
                     at: time.since(Time::ZERO),
-                    is_decision: !matches!(entry, Entry::Handled(..)),
+                    is_decision: !matches!(entry, Entry::Handled(..) | Entry::HandledV1(..)),
                     text: words::step(entry)?,
                 })
             })

@@ -47,7 +47,7 @@ fn one(track: &Track) -> Result<(), RecordingError> {
                 consumer.claim(now, |ticket| tickets.push_back(Entry::Ticket(Stored::of(ticket))));
                 Some(Entry::Claimed)
             }
-            Entry::Ticket(_) => None,
+            Entry::Ticket(_) | Entry::HandledV1(..) => None,
         });
         if replayed != Some(recorded) {
             return diverged(now, Some(recorded), replayed);

@@ -7,7 +7,6 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use leveret_core::channel::ChannelEvent;
 use leveret_core::{Confirm, FaultKind, PublishId, Settlement, Tag, Time, channel, consumer};
 use serde::{Deserialize, Serialize};
 
@@ -42,30 +41,39 @@ macro_rules! stored {
             fn live(self) -> Self { self }
         }
     )*};
-    ($(struct $from:ident::$name:ident { $($field:tt as $as:ident: $ty:ty),* })*) => {$(
+    ($(struct $from:ident::$name:ident($inner:ty);)*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub(super) struct $name { $(pub(super) $as: $ty),* }
+        pub(super) struct $name(pub(super) $inner);
         impl Stored for $name {
             type Live = $from::$name;
-            fn of(live: Self::Live) -> Self { Self { $($as: Stored::of(live.$field)),* } }
-            fn live(self) -> Self::Live { $from::$name { $($field: self.$as.live()),* } }
+            fn of(live: Self::Live) -> Self { Self(live.0) }
+            fn live(self) -> Self::Live { $from::$name(self.0) }
         }
     )*};
-    ($(enum $from:ident::$name:ident { $($variant:ident $(($one:ident: $one_ty:ty))? $({ $($field:ident: $ty:ty),* })?),* $(,)? })*) => {$(
+    ($(struct $from:ident::$name:ident { $($field:ident: $ty:ty),* })*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub(super) enum $name { $($variant $(($one_ty))? $({ $($field: $ty),* })?),* }
+        pub(super) struct $name { $(pub(super) $field: $ty),* }
+        impl Stored for $name {
+            type Live = $from::$name;
+            fn of(live: Self::Live) -> Self { Self { $($field: Stored::of(live.$field)),* } }
+            fn live(self) -> Self::Live { $from::$name { $($field: self.$field.live()),* } }
+        }
+    )*};
+    ($(enum $from:ident::$name:ident { $($variant:ident $(($($item:ident: $item_ty:ty),*))? $({ $($field:ident: $ty:ty),* })?),* $(,)? })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub(super) enum $name { $($variant $(($($item_ty),*))? $({ $($field: $ty),* })?),* }
         impl Stored for $name {
             type Live = $from::$name;
             fn of(live: Self::Live) -> Self {
                 match live {$(
-                    $from::$name::$variant $(($one))? $({ $($field),* })? =>
-                        Self::$variant $((Stored::of($one)))? $({ $($field: Stored::of($field)),* })?,
+                    $from::$name::$variant $(($($item),*))? $({ $($field),* })? =>
+                        Self::$variant $(($(Stored::of($item)),*))? $({ $($field: Stored::of($field)),* })?,
                 )*}
             }
             fn live(self) -> Self::Live {
                 match self {$(
-                    Self::$variant $(($one))? $({ $($field),* })? =>
-                        $from::$name::$variant $(($one.live()))? $({ $($field: $field.live()),* })?,
+                    Self::$variant $(($($item),*))? $({ $($field),* })? =>
+                        $from::$name::$variant $(($($item.live()),*))? $({ $($field: $field.live()),* })?,
                 )*}
             }
         }
@@ -73,17 +81,22 @@ macro_rules! stored {
 }
 
 // The types of `leveret_core` among these are public API, which cannot change either.
-stored!(bool, u8, u16, u32, u64, NonZeroU16, Duration, Tag, PublishId, Settlement, FaultKind; as they are);
+stored!(bool, u16, u32, u64, NonZeroU16, Duration, Tag, PublishId, Settlement, Confirm, FaultKind, Time; as they are);
 
 stored! {
-    struct channel::Generation { 0 as number: u64 }
-    struct channel::Bucket { 0 as index: u8 }
-    struct consumer::SlotId { 0 as index: u16 }
-    struct consumer::Key { 0 as hash: u64 }
-    struct consumer::Rate { interval as interval: Duration, burst as burst: NonZeroU16 }
-    struct consumer::Ticket {
-        generation as generation: Generation, slot as slot: SlotId, tag as tag: Tag, attempt as attempt: u32
+    struct channel::Generation(u64);
+    struct channel::Bucket(u8);
+    struct consumer::SlotId(u16);
+    struct consumer::Key(u64);
+}
+
+stored! {
+    struct consumer::Rate { interval: Duration, burst: NonZeroU16 }
+    struct channel::Progress { sent: Time, confirmed: Time }
+    struct consumer::Arrival {
+        generation: Generation, tag: Tag, bytes: u64, key: Option<Key>, attempt: u32, returns: u32
     }
+    struct consumer::Ticket { generation: Generation, slot: SlotId, tag: Tag, attempt: u32 }
 }
 
 stored! {
@@ -113,6 +126,19 @@ stored! {
     enum consumer::Control {
         Pause, Resume, Concurrency(jobs: NonZeroU16), Prefetch(count: NonZeroU16), RateLimit(rate: Option<Rate>)
     }
+    enum channel::ChannelEvent {
+        StepDone, Ended(fault: FaultKind), LoginRefused, Cancelled,
+        Confirmed(id: PublishId, confirm: Confirm), Blocked(is_on: bool), Progress(progress: Progress),
+    }
+    enum consumer::Input {
+        Delivered(arrival: Arrival),
+        Withheld(arrival: Arrival),
+        Finished { ticket: Ticket, verdict: Verdict, output_bytes: u32 },
+        Channel { role: Role, generation: Generation, event: ChannelEvent },
+        Shutdown,
+        WorkerLost,
+        Control(control: Control),
+    }
     enum consumer::SlotUpdate { Keep(slot: SlotId), Release(slot: SlotId), Unchanged }
     enum consumer::Publication {
         Reply(address: Address),
@@ -134,131 +160,59 @@ stored! {
 /// One call that can change a consumer, with its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Entry {
-    Handled(Input, SlotUpdate),
+    /// Only version 1 has this, in place of [`Entry::Handled`].
+    HandledV1(InputV1, SlotUpdate),
     Polled(Option<Action>),
     /// The job's tickets follow.
     Claimed,
     Ticket(Ticket),
+    Handled(Input, SlotUpdate),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Arrival {
-    pub(super) generation: Generation,
-    pub(super) tag: Tag,
-    pub(super) bytes: u64,
-    pub(super) key: Option<Key>,
-    pub(super) attempt: u32,
-}
+/// An [`Arrival`] without its returns.
+type ArrivalV1 = (Generation, Tag, u64, Option<Key>, u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Input {
+pub(super) enum InputV1 {
     StepDone(Role, Generation),
     Ended(Role, Generation, FaultKind),
     Cancelled(Generation),
-    Delivered(Arrival),
-    Withheld(Arrival),
+    Delivered(ArrivalV1),
+    Withheld(ArrivalV1),
     Finished(Ticket, Verdict),
     Confirmed(Generation, PublishId, Confirm),
     Blocked(Generation, bool),
     Shutdown,
     WorkerLost,
     Control(Control),
-    // These are new in version 2.
-    Redelivered { arrival: Arrival, returns: u32 },
-    FinishedWithOutput { ticket: Ticket, verdict: Verdict, bytes: u32 },
-    LoginRefused(Role, Generation),
-    Progress { generation: Generation, sent: Time, confirmed: Time },
 }
 
-/// An event that only one role's channel can have is stored without the role.
-impl Stored for Input {
-    type Live = consumer::Input;
-
-    fn of(live: consumer::Input) -> Self {
-        let stored = |consumer::Arrival { generation, tag, bytes, key, attempt, .. }| Arrival {
-            generation: Stored::of(generation),
-            key: Stored::of(key),
+impl From<InputV1> for Input {
+    fn from(input: InputV1) -> Self {
+        use ChannelEvent::{Blocked, Cancelled, Confirmed, Ended, StepDone};
+        let on = |role, generation, event| Self::Channel { role, generation, event };
+        let arrival = |(generation, tag, bytes, key, attempt)| Arrival {
+            generation,
             tag,
             bytes,
+            key,
             attempt,
+            returns: 0,
         };
-        match live {
-            consumer::Input::Delivered(it) if it.returns == 0 => Self::Delivered(stored(it)),
-            consumer::Input::Delivered(it) => {
-                Self::Redelivered { arrival: stored(it), returns: it.returns }
+        match input {
+            InputV1::StepDone(role, generation) => on(role, generation, StepDone),
+            InputV1::Ended(role, generation, fault) => on(role, generation, Ended(fault)),
+            InputV1::Cancelled(generation) => on(Role::Consumer, generation, Cancelled),
+            InputV1::Delivered(it) => Self::Delivered(arrival(it)),
+            InputV1::Withheld(it) => Self::Withheld(arrival(it)),
+            InputV1::Finished(ticket, verdict) => {
+                Self::Finished { ticket, verdict, output_bytes: 0 }
             }
-            consumer::Input::Withheld(it) => Self::Withheld(stored(it)),
-            consumer::Input::Finished { ticket, verdict, output_bytes } => {
-                match (Stored::of(ticket), Stored::of(verdict), output_bytes) {
-                    (ticket, verdict, 0) => Self::Finished(ticket, verdict),
-                    (ticket, verdict, bytes) => Self::FinishedWithOutput { ticket, verdict, bytes },
-                }
-            }
-            consumer::Input::Shutdown => Self::Shutdown,
-            consumer::Input::WorkerLost => Self::WorkerLost,
-            consumer::Input::Control(control) => Self::Control(Stored::of(control)),
-            consumer::Input::Channel { role, generation, event } => {
-                let (role, generation) = (Stored::of(role), Stored::of(generation));
-                match event {
-                    ChannelEvent::StepDone => Self::StepDone(role, generation),
-                    ChannelEvent::Ended(fault) => Self::Ended(role, generation, fault),
-                    ChannelEvent::LoginRefused => Self::LoginRefused(role, generation),
-                    ChannelEvent::Cancelled => Self::Cancelled(generation),
-                    ChannelEvent::Confirmed(id, confirm) => {
-                        Self::Confirmed(generation, id, confirm)
-                    }
-                    ChannelEvent::Blocked(is_blocked) => Self::Blocked(generation, is_blocked),
-                    ChannelEvent::Progress(channel::Progress { sent, confirmed }) => {
-                        Self::Progress { generation, sent, confirmed }
-                    }
-                }
-            }
+            InputV1::Confirmed(it, id, confirm) => on(Role::Publisher, it, Confirmed(id, confirm)),
+            InputV1::Blocked(generation, is_on) => on(Role::Publisher, generation, Blocked(is_on)),
+            InputV1::Shutdown => Self::Shutdown,
+            InputV1::WorkerLost => Self::WorkerLost,
+            InputV1::Control(control) => Self::Control(control),
         }
-    }
-
-    fn live(self) -> consumer::Input {
-        let live = |Arrival { generation, tag, bytes, key, attempt }, returns| consumer::Arrival {
-            generation: generation.live(),
-            key: key.live(),
-            tag,
-            bytes,
-            attempt,
-            returns,
-        };
-        let finished = |ticket: Ticket, verdict: Verdict, output_bytes| consumer::Input::Finished {
-            ticket: ticket.live(),
-            verdict: verdict.live(),
-            output_bytes,
-        };
-        let (role, generation, event) = match self {
-            Self::Delivered(arrival) => return consumer::Input::Delivered(live(arrival, 0)),
-            Self::Redelivered { arrival, returns } => {
-                return consumer::Input::Delivered(live(arrival, returns));
-            }
-            Self::Withheld(arrival) => return consumer::Input::Withheld(live(arrival, 0)),
-            Self::Finished(ticket, verdict) => return finished(ticket, verdict, 0),
-            Self::FinishedWithOutput { ticket, verdict, bytes } => {
-                return finished(ticket, verdict, bytes);
-            }
-            Self::Shutdown => return consumer::Input::Shutdown,
-            Self::WorkerLost => return consumer::Input::WorkerLost,
-            Self::Control(control) => return consumer::Input::Control(control.live()),
-            Self::StepDone(role, generation) => (role, generation, ChannelEvent::StepDone),
-            Self::Ended(role, generation, fault) => (role, generation, ChannelEvent::Ended(fault)),
-            Self::LoginRefused(role, generation) => (role, generation, ChannelEvent::LoginRefused),
-            Self::Cancelled(generation) => (Role::Consumer, generation, ChannelEvent::Cancelled),
-            Self::Confirmed(it, id, confirm) => {
-                (Role::Publisher, it, ChannelEvent::Confirmed(id, confirm))
-            }
-            Self::Blocked(it, is_blocked) => {
-                (Role::Publisher, it, ChannelEvent::Blocked(is_blocked))
-            }
-            Self::Progress { generation, sent, confirmed } => (
-                Role::Publisher,
-                generation,
-                ChannelEvent::Progress(channel::Progress { sent, confirmed }),
-            ),
-        };
-        consumer::Input::Channel { role: role.live(), generation: generation.live(), event }
     }
 }

@@ -1,6 +1,5 @@
 use std::num::NonZeroU16;
 
-use leveret_core::channel::ChannelEvent;
 use leveret_core::consumer::{self, Consumer, Settings};
 use leveret_core::{Confirm, FaultKind, PublishId, Settlement, Tag};
 use proptest::prelude::*;
@@ -17,7 +16,7 @@ fn flight(deliveries: u64, bytes: usize) -> Recording {
     loop {
         let (action, generation) = (consumer.poll_action(now), consumer.status().generation);
         let input = if let Some(Action::Channel { role, .. }) = action {
-            Input::Channel { role, generation, event: ChannelEvent::StepDone }
+            Input::Channel { role, generation, event: ChannelEvent::StepDone.live() }
         } else if consumer.claimable(now) > 0 {
             consumer.claim(now, |claimed| ticket = claimed);
             Input::Finished { ticket, verdict: Verdict::Ack, output_bytes: 0 }
@@ -121,26 +120,25 @@ fn a_recording_of_another_machine_can_be_read_and_says_why_it_cannot_be_replayed
 /// Postcard numbers variants by their place, so each enum's last shows one that is put before it.
 #[test]
 fn the_entries_of_version_1_keep_their_bytes() {
-    let (role, generation, id) = (Role::Publisher, Generation { number: 3 }, PublishId(4));
-    let (slot, cause) = (SlotId { index: 0 }, Cause::Reply(PublishFailure::Unsendable));
+    let (role, generation, id) = (Role::Publisher, Generation(3), PublishId(4));
+    let (slot, cause) = (SlotId(0), Cause::Reply(PublishFailure::Unsendable));
     let (ticket, most) = (Ticket { generation, slot, tag: Tag(5), attempt: 6 }, NonZeroU16::MAX);
-    let told = |input| Entry::Handled(input, SlotUpdate::Unchanged);
-    let finished = |verdict| told(Input::Finished(ticket, verdict));
+    let told = |input| Entry::HandledV1(input, SlotUpdate::Unchanged);
+    let finished = |verdict| told(InputV1::Finished(ticket, verdict));
     let polled = |action| Entry::Polled(Some(action));
     let channel = |command| polled(Action::Channel { role, generation, command });
     let publish = |publication| {
         polled(Action::Publish { id, generation, slot, publication, attempt: 6, release: true })
     };
-    let arrival =
-        Arrival { generation, tag: Tag(5), bytes: 7, key: Some(Key { hash: 8 }), attempt: 6 };
+    let arrival = (generation, Tag(5), 7, Some(Key(8)), 6);
     let rate = Rate { interval: Duration::from_secs(9), burst: most };
     let entries = [
         Entry::Ticket(ticket),
-        told(Input::Withheld(arrival)),
-        told(Input::Ended(role, generation, FaultKind::Other)),
-        told(Input::Confirmed(generation, id, Confirm::Unsendable)),
-        told(Input::Blocked(generation, true)),
-        told(Input::Control(Control::RateLimit(Some(rate)))),
+        told(InputV1::Withheld(arrival)),
+        told(InputV1::Ended(role, generation, FaultKind::Other)),
+        told(InputV1::Confirmed(generation, id, Confirm::Unsendable)),
+        told(InputV1::Blocked(generation, true)),
+        told(InputV1::Control(Control::RateLimit(Some(rate)))),
         finished(Verdict::Retry { cause, after: Some(rate.interval) }),
         finished(Verdict::Emit { messages: most, reply: Some(Address::Missing) }),
         polled(Action::Settle {

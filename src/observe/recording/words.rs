@@ -3,8 +3,8 @@
 use leveret_core::{PublishId, Settlement, consumer};
 
 use super::schema::{
-    Action, Arrival, Command, Control, Entry, Generation, Input, Publication, Role, Step, Stored,
-    Target, Ticket, Verdict,
+    Action, Arrival, ChannelEvent, Command, Control, Entry, Generation, Input, Publication, Role,
+    Step, Stored, Target, Ticket, Verdict,
 };
 use crate::broker::copy::reason;
 
@@ -12,6 +12,7 @@ use crate::broker::copy::reason;
 pub(super) fn step(entry: Entry) -> Option<String> {
     match entry {
         Entry::Handled(handled, _) => Some(input(handled)),
+        Entry::HandledV1(handled, _) => Some(input(handled.into())),
         Entry::Polled(polled) => polled.map(action),
         Entry::Claimed => None,
         Entry::Ticket(Ticket { tag, attempt, .. }) => {
@@ -28,34 +29,33 @@ pub(super) fn difference(entries: [Option<Entry>; 2]) -> [String; 2] {
 
 fn input(input: Input) -> String {
     match input {
-        Input::StepDone(role, generation) => {
-            format!("{} has taken its step", channel(role, generation))
-        }
-        Input::Ended(role, generation, fault) => {
-            format!("{} has ended: {fault:?}", channel(role, generation))
-        }
-        Input::LoginRefused(..) => "the broker refuses the first login".to_owned(),
-        Input::Cancelled(_) => "the broker cancels the consumer".to_owned(),
-        Input::Delivered(arrival) | Input::Redelivered { arrival, .. } => {
-            let Arrival { tag, bytes, key, attempt, .. } = arrival;
-            let key = key.map(|key| format!(", key {:016x}", key.hash)).unwrap_or_default();
+        Input::Channel { role, generation, event: it } => event(&channel(role, generation), it),
+        Input::Delivered(Arrival { tag, bytes, key, attempt, .. }) => {
+            let key = key.map(|key| format!(", key {:016x}", key.0)).unwrap_or_default();
             format!("tag {} arrives: {bytes} bytes, try {attempt}{key}", tag.0)
         }
         Input::Withheld(Arrival { tag, bytes, .. }) => {
             format!("tag {} arrives, oversize or unreadable: {bytes} bytes", tag.0)
         }
-        Input::Finished(ticket, how) | Input::FinishedWithOutput { ticket, verdict: how, .. } => {
+        Input::Finished { ticket, verdict: how, .. } => {
             format!("the handler of tag {} {}", ticket.tag.0, verdict(how))
         }
-        Input::Confirmed(_, id, confirm) => format!("{} is answered: {confirm:?}", publish(id)),
-        Input::Progress { .. } => {
-            "another channel of the publishing connection has had a confirm".to_owned()
-        }
-        Input::Blocked(_, true) => "a broker alarm blocks publishing".to_owned(),
-        Input::Blocked(_, false) => "the broker's alarm is over".to_owned(),
         Input::Shutdown => "a shutdown is asked for".to_owned(),
         Input::WorkerLost => "the executor drops a worker".to_owned(),
         Input::Control(change) => control(change),
+    }
+}
+
+fn event(channel: &str, event: ChannelEvent) -> String {
+    match event {
+        ChannelEvent::StepDone => format!("{channel} has taken its step"),
+        ChannelEvent::Ended(fault) => format!("{channel} has ended: {fault:?}"),
+        ChannelEvent::LoginRefused => "the broker refuses the first login".to_owned(),
+        ChannelEvent::Cancelled => "the broker cancels the consumer".to_owned(),
+        ChannelEvent::Confirmed(id, confirm) => format!("{} is answered: {confirm:?}", publish(id)),
+        ChannelEvent::Blocked(true) => "a broker alarm blocks publishing".to_owned(),
+        ChannelEvent::Blocked(false) => "the broker's alarm is over".to_owned(),
+        ChannelEvent::Progress(_) => "another channel has had a confirm".to_owned(),
     }
 }
 
@@ -104,7 +104,7 @@ fn action(action: Action) -> String {
             format!("{}: {}", channel(role, generation), command(asked))
         }
         Action::Forget(generation) => {
-            format!("forget generation {}'s deliveries", generation.number)
+            format!("forget generation {}'s deliveries", generation.0)
         }
         Action::TimeOut(_) => "drop a handler that has run out of time".to_owned(),
         Action::DropHandlers => "drop all handlers".to_owned(),
@@ -138,14 +138,14 @@ fn command(command: Command) -> String {
 
 fn target(target: Target) -> String {
     match target {
-        Target::Bucket(bucket) => format!("retry bucket {}", bucket.index),
+        Target::Bucket(bucket) => format!("retry bucket {}", bucket.0),
         Target::DeadLetter => "the dead-letter queue".to_owned(),
     }
 }
 
 fn channel(role: Role, generation: Generation) -> String {
     let duty = if role == Role::Consumer { "consuming" } else { "publishing" };
-    format!("{duty} channel {}", generation.number)
+    format!("{duty} channel {}", generation.0)
 }
 
 fn publish(id: PublishId) -> String {
