@@ -171,12 +171,8 @@ fn retries(queue: &QueueSpec) -> Option<u16> {
 }
 
 fn retry_delays(queue: &QueueSpec) -> impl Iterator<Item = Millis> {
-    queue
-        .settings
-        .retry_delays
-        .buckets()
-        .filter(|_| retries(queue) != Some(0))
-        .map(|(_, delay)| Millis(delay))
+    let buckets = queue.settings.retry_delays.buckets();
+    buckets.filter(|_| retries(queue) != Some(0)).map(|(_, delay)| Millis(delay))
 }
 
 /// The summed limits of some declared queues. A sum is absent if one queue has no such limit.

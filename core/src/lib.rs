@@ -23,7 +23,8 @@ pub mod message;
 pub mod port;
 #[doc(hidden)]
 pub mod publish;
-mod random;
+#[doc(hidden)]
+pub mod random;
 #[cfg(feature = "alloc")]
 #[doc(hidden)]
 pub mod service;

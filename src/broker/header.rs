@@ -4,42 +4,37 @@ use std::borrow::Cow;
 
 use leveret_core::message::{Properties, Value};
 
-/// A borrowed header, so that reading it allocates nothing.
-pub(crate) enum Header<'a> {
-    Property(&'a str),
-    Priority(u8),
-    Entry(&'a Value),
-}
-
-/// A property that is set wins over a table entry of its name.
-pub(crate) fn locate<'a>(properties: &'a Properties, name: &str) -> Option<Header<'a>> {
-    let text = |property: &'a Option<String>| property.as_deref().map(Header::Property);
-    let property = match name {
-        "content-type" => text(&properties.content_type),
-        "correlation-id" => text(&properties.correlation_id),
-        "reply-to" => text(&properties.reply_to),
-        "message-id" => text(&properties.message_id),
-        "expiration" => text(&properties.expiration),
-        "priority" => properties.priority.map(Header::Priority),
-        _ => None,
-    };
-    property.or_else(|| properties.headers.get(name).map(Header::Entry))
-}
-
-/// The header of any type.
+/// A header of any type. A property that is set wins over a table entry of its name.
 pub(crate) fn find<'a>(properties: &'a Properties, name: &str) -> Option<Cow<'a, Value>> {
-    Some(match locate(properties, name)? {
-        Header::Property(text) => Cow::Owned(text.into()),
-        Header::Priority(priority) => Cow::Owned(priority.into()),
-        Header::Entry(value) => Cow::Borrowed(value),
-    })
+    let priority = properties.priority.filter(|_| name == "priority").map(Value::from);
+    let property = text_property(properties, name).map(Value::from).or(priority);
+    property.map(Cow::Owned).or_else(|| properties.headers.get(name).map(Cow::Borrowed))
 }
 
-/// The header, if it is text.
+/// The same header, if it is text.
 pub(crate) fn text<'a>(properties: &'a Properties, name: &str) -> Option<&'a str> {
-    match locate(properties, name)? {
-        Header::Property(text) => Some(text),
-        Header::Priority(_) => None,
-        Header::Entry(value) => value.as_str(),
+    let is_hidden = name == "priority" && properties.priority.is_some();
+    text_property(properties, name)
+        .or_else(|| properties.headers.get(name).filter(|_| !is_hidden)?.as_str())
+}
+
+fn text_property<'a>(properties: &'a Properties, name: &str) -> Option<&'a str> {
+    match name {
+        "content-type" => properties.content_type.as_deref(),
+        "correlation-id" => properties.correlation_id.as_deref(),
+        "reply-to" => properties.reply_to.as_deref(),
+        "message-id" => properties.message_id.as_deref(),
+        "expiration" => properties.expiration.as_deref(),
+        _ => None,
+    }
+}
+
+/// A header's or an argument's value, as a message to a person gives it.
+pub(crate) fn spelled(value: &Value) -> String {
+    match value {
+        Value::Void => "none".into(),
+        Value::Text(text) => format!("{text:?}"),
+        Value::Bool(flag) => flag.to_string(),
+        _ => value.as_i64().map_or_else(|| format!("{value:?}"), |n| n.to_string()),
     }
 }

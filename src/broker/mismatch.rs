@@ -7,6 +7,7 @@
 use leveret_core::message::{Table, Value};
 use leveret_core::port::Request;
 
+use super::header::spelled;
 use super::topology::{
     DEAD_KEY, DEAD_STRATEGY, DELIVERY_LIMIT, MAX_BYTES, MAX_MESSAGES, OVERFLOW, TIME_TO_LIVE, TYPE,
     dead_letter_name, key_behind,
@@ -58,15 +59,6 @@ fn wanted(arguments: &Table, argument: &str) -> String {
         ("durable", _) => "true".into(),
         ("auto_delete" | "internal", _) => "false".into(),
         (_, value) => spelled(value.unwrap_or(&Value::Void)),
-    }
-}
-
-fn spelled(value: &Value) -> String {
-    match value {
-        Value::Void => "none".into(),
-        Value::Text(text) => format!("{text:?}"),
-        Value::Bool(flag) => flag.to_string(),
-        _ => value.as_i64().map_or_else(|| format!("{value:?}"), |n| n.to_string()),
     }
 }
 

@@ -49,11 +49,11 @@ impl Binding {
 
     /// Adds an argument of the binding, for a headers or plugin exchange to match by.
     pub fn argument(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        Self(self.0.with_inner("arguments", name, value.into()))
+        Self(self.0.with_inner("arguments", &name.into(), value.into()))
     }
 
     /// Adds an argument of the exchange, such as `alternate-exchange` or `x-delayed-type`.
     pub fn exchange_argument(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        Self(self.0.with_inner("exchange_arguments", name, value.into()))
+        Self(self.0.with_inner("exchange_arguments", &name.into(), value.into()))
     }
 }

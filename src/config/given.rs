@@ -60,12 +60,7 @@ impl Section {
         self
     }
 
-    pub(super) fn with_inner(
-        mut self,
-        section: &str,
-        key: impl Into<String>,
-        value: impl Into<Given>,
-    ) -> Self {
+    pub(super) fn with_inner(mut self, section: &str, key: &str, value: impl Into<Given>) -> Self {
         let inner = match self.entries.remove(section) {
             Some(Entry { value: Given::Section(inner), .. }) => Self { line: None, ..inner },
             _ => Self::default(),
@@ -184,6 +179,13 @@ macro_rules! setters {
         pub fn $key(self, $argument: $type) -> Self {
             $(let $argument = $convert;)?
             Self(self.0.with(stringify!($key), $argument))
+        }
+    )*};
+    (in $table:literal: $($(#[$doc:meta])* $key:ident($argument:ident: $type:ty) $(=> $convert:expr)?;)*) => {$(
+        $(#[$doc])*
+        pub fn $key(self, $argument: $type) -> Self {
+            $(let $argument = $convert;)?
+            self.set($table, stringify!($key), $argument)
         }
     )*};
 }

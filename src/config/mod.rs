@@ -42,7 +42,7 @@ pub use binding::Binding;
 pub use breaker::Breaker;
 pub(crate) use check::control;
 pub use error::ConfigError;
-use given::{Given, Section, whole};
+use given::{Given, Section, setters, whole};
 pub use leveret_core::consumer::OnFailure;
 pub use partition::Partition;
 pub(crate) use partition::Partitioner;
@@ -110,10 +110,37 @@ impl Config {
         })
     }
 
-    /// The broker, as `amqp://user:password@host:port/vhost`, or with `amqps://` for TLS. The
-    /// default is `AMQP_URL`.
-    pub fn url(self, url: impl Into<String>) -> Self {
-        self.set("connection", "url", url.into())
+    setters! {
+        in "connection":
+        /// The broker, as `amqp://user:password@host:port/vhost`, or with `amqps://` for TLS. The
+        /// default is `AMQP_URL`.
+        url(url: impl Into<String>) => url.into();
+        /// The certificates for `amqps://`. The default is to trust the system's roots.
+        tls(tls: Tls) => tls.0;
+        /// The heartbeat timeout to propose, in whole seconds. The default is 30 seconds.
+        heartbeat(timeout: Duration);
+        /// How long one step of connecting, declaring or closing may take. The default is 10 seconds.
+        step_timeout(timeout: Duration);
+        /// How long publishes may wait with no confirm arriving. The default is 30 seconds.
+        confirm_timeout(timeout: Duration);
+        /// The first pause before reconnecting. The default is 100 milliseconds.
+        reconnect_backoff(pause: Duration);
+        /// The longest pause before reconnecting. The default is 10 seconds.
+        max_reconnect_backoff(pause: Duration);
+        /// The most messages that a [`Publisher`](crate::Publisher) has unconfirmed, and the most
+        /// requests that it has unanswered, from 1 to 4,096. The default is 256. Their bodies are
+        /// also limited to 8 MiB.
+        publish_window(messages: impl TryInto<i64>) => whole(messages);
+        /// A longer reply to a request is refused unread. It is at most 16 MiB, and 1 MiB by default.
+        max_reply_size_bytes(bytes: i64);
+    }
+
+    setters! {
+        in "service":
+        /// How long the whole of a shutdown may take. The default is 25 seconds.
+        shutdown_timeout(timeout: Duration);
+        /// Turns the flight recorder on.
+        flight_recorder(recorder: FlightRecorder) => recorder.0;
     }
 
     /// Several brokers, which are tried in turn.
@@ -121,62 +148,10 @@ impl Config {
         self.set("connection", "url", urls.into_iter().map(Into::into).collect::<Given>())
     }
 
-    /// The certificates for `amqps://`. The default is to trust the system's roots.
-    pub fn tls(self, tls: Tls) -> Self {
-        self.set("connection", "tls", tls.0)
-    }
-
     /// What the broker's tools call this service's connections, followed by `consuming` or
     /// `publishing`. The default is the program's name.
     pub fn connection_name(self, name: impl Into<String>) -> Self {
         self.set("connection", "name", name.into())
-    }
-
-    /// The heartbeat timeout to propose, in whole seconds. The default is 30 seconds.
-    pub fn heartbeat(self, timeout: Duration) -> Self {
-        self.set("connection", "heartbeat", timeout)
-    }
-
-    /// How long one step of connecting, declaring or closing may take. The default is 10 seconds.
-    pub fn step_timeout(self, timeout: Duration) -> Self {
-        self.set("connection", "step_timeout", timeout)
-    }
-
-    /// How long publishes may wait with no confirm arriving. The default is 30 seconds.
-    pub fn confirm_timeout(self, timeout: Duration) -> Self {
-        self.set("connection", "confirm_timeout", timeout)
-    }
-
-    /// The first pause before reconnecting. The default is 100 milliseconds.
-    pub fn reconnect_backoff(self, pause: Duration) -> Self {
-        self.set("connection", "reconnect_backoff", pause)
-    }
-
-    /// The longest pause before reconnecting. The default is 10 seconds.
-    pub fn max_reconnect_backoff(self, pause: Duration) -> Self {
-        self.set("connection", "max_reconnect_backoff", pause)
-    }
-
-    /// The most messages that a [`Publisher`](crate::Publisher) has unconfirmed, and the most
-    /// requests that it has unanswered, from 1 to 4,096. The default is 256. Their bodies are
-    /// also limited to 8 MiB.
-    pub fn publish_window(self, messages: impl TryInto<i64>) -> Self {
-        self.set("connection", "publish_window", whole(messages))
-    }
-
-    /// A longer reply to a request is refused unread. It is at most 16 MiB, and the default is 1 MiB.
-    pub fn max_reply_size_bytes(self, bytes: i64) -> Self {
-        self.set("connection", "max_reply_size_bytes", bytes)
-    }
-
-    /// How long the whole of a shutdown may take. The default is 25 seconds.
-    pub fn shutdown_timeout(self, timeout: Duration) -> Self {
-        self.set("service", "shutdown_timeout", timeout)
-    }
-
-    /// Turns the flight recorder on.
-    pub fn flight_recorder(self, recorder: FlightRecorder) -> Self {
-        self.set("service", "flight_recorder", recorder.0)
     }
 
     /// Adds a queue's settings. A handler whose queue has none gets the defaults.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use leveret_core::message::{Message, Value, is_short_string};
 
-use crate::broker::header::{self, Header};
+use crate::broker::header;
 
 /// Where a delivery's key is. See [`Queue::partition_by`](super::Queue::partition_by).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,12 +67,12 @@ fn hash(key: impl Hash, seed: u64) -> u64 {
 }
 
 fn header_key(message: &Message, name: &str, seed: u64) -> Option<u64> {
-    match header::locate(&message.properties, name)? {
-        Header::Property(text) => Some(hash(text.as_bytes(), seed)),
-        Header::Priority(priority) => Some(hash(Key(&priority.into()), seed)),
-        Header::Entry(Value::Void) => None,
-        Header::Entry(value) => Some(hash(Key(value), seed)),
+    // Text is asked for first, since `find` would copy a property.
+    if let Some(text) = header::text(&message.properties, name) {
+        return Some(hash(text.as_bytes(), seed));
     }
+    let value = header::find(&message.properties, name).filter(|value| **value != Value::Void)?;
+    Some(hash(Key(&value), seed))
 }
 
 /// Hashes what a value means, since clients differ in the width and type that they send it as.

@@ -103,7 +103,7 @@ impl Queue {
 
     /// Adds a queue argument that has no key of its own, such as `x-message-ttl`.
     pub fn argument(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        Self(self.0.with_inner("arguments", name, value.into()))
+        Self(self.0.with_inner("arguments", &name.into(), value.into()))
     }
 
     /// Like [`partition_by`](Self::partition_by), with a key that `key` works out. It runs as each

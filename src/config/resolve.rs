@@ -17,8 +17,8 @@ use super::{Config, ConfigError, Partitioner, Queue};
 use crate::broker::topology::{Declared, Layout};
 
 /// What a handler asks of its queue.
-pub(crate) struct Subscribed<'a> {
-    pub(crate) queue: &'a str,
+pub(crate) struct Subscribed {
+    pub(crate) queue: String,
     /// The batch's size and wait.
     pub(crate) batch: Option<(usize, Duration)>,
     pub(crate) confirm_replies: bool,
@@ -104,7 +104,7 @@ impl Config {
     /// `env_url` is `AMQP_URL`, which counts only if the config names no broker.
     pub(crate) fn resolve(
         &self,
-        subscribed: &[Subscribed<'_>],
+        subscribed: &[Subscribed],
         env_url: Option<&str>,
     ) -> Result<ServiceSpec, ConfigError> {
         let mut spec = self.with_an_entry_for_each(subscribed)?.checked(env_url)?;
@@ -127,11 +127,11 @@ impl Config {
         check::everything(&self.root, env_url).map_err(|error| error.or_from(self.file.as_ref()))
     }
 
-    fn with_an_entry_for_each(&self, subscribed: &[Subscribed<'_>]) -> Result<Self, ConfigError> {
+    fn with_an_entry_for_each(&self, subscribed: &[Subscribed]) -> Result<Self, ConfigError> {
         if subscribed.is_empty() {
             return Err(ConfigError::new("the service has no handler: subscribe at least one"));
         }
-        let handled: BTreeSet<_> = subscribed.iter().map(|handler| handler.queue).collect();
+        let handled: BTreeSet<_> = subscribed.iter().map(|handler| &*handler.queue).collect();
         let configured: BTreeSet<_> = self.queue_names().collect();
         if let Some(idle) = configured.difference(&handled).next() {
             let handled: Vec<_> = handled.iter().map(|name| shown(name)).collect();
@@ -146,9 +146,9 @@ impl Config {
     }
 }
 
-fn batching(handler: &Subscribed<'_>, settings: &Settings) -> Result<Batching, ConfigError> {
+fn batching(handler: &Subscribed, settings: &Settings) -> Result<Batching, ConfigError> {
     let Some((size, wait)) = handler.batch else { return Ok(Batching::SINGLE) };
-    let refuse = |why| ConfigError::new(format!("queue {}: {why}", shown(handler.queue)));
+    let refuse = |why| ConfigError::new(format!("queue {}: {why}", shown(&handler.queue)));
     let capacity = settings.buffer_capacity;
     let fitting = u16::try_from(size).ok().and_then(NonZeroU16::new).filter(|&n| n <= capacity);
     let size = fitting.ok_or_else(|| {

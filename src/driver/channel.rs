@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
+use leveret_core::PublishId;
 use leveret_core::channel::{ChannelEvent, Command, Generation, Progress, Role, Step};
 use leveret_core::message::Delivery;
 use leveret_core::port::{BoxFuture, Channel, Connection, Event, Fault, Request, Withheld};
@@ -12,6 +13,7 @@ use leveret_core::service::fault_kind;
 
 use super::connections::{Attempt, ConnectionPool};
 use super::event_loop::BATCH;
+use crate::broker::Outgoing;
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each delivery")]
 pub(super) enum Received {
@@ -21,10 +23,15 @@ pub(super) enum Received {
     Withheld(Withheld),
 }
 
+#[derive(Default)]
 enum State {
+    #[default]
     Idle,
     Connecting(BoxFuture<Result<Arc<dyn Connection>, Fault>>),
-    Opening { channel: BoxFuture<Result<Box<dyn Channel>, Fault>>, knows_of_alarm: bool },
+    Opening {
+        channel: BoxFuture<Result<Box<dyn Channel>, Fault>>,
+        knows_of_alarm: bool,
+    },
     Open(Box<dyn Channel>),
 }
 
@@ -42,17 +49,8 @@ pub(super) struct ChannelDriver<'a> {
 
 impl<'a> ChannelDriver<'a> {
     pub(super) fn new(role: Role, pool: &'a ConnectionPool, max_body_bytes: u64) -> Self {
-        let (generation, attempt, last_request, progress) = Default::default();
-        Self {
-            role,
-            pool,
-            max_body_bytes,
-            generation,
-            attempt,
-            state: State::Idle,
-            last_request,
-            progress,
-        }
+        let (generation, attempt, state, last_request, progress) = Default::default();
+        Self { role, pool, max_body_bytes, generation, attempt, state, last_request, progress }
     }
 
     pub(super) fn connection(&self) -> Option<Arc<dyn Connection>> {
@@ -64,6 +62,10 @@ impl<'a> ChannelDriver<'a> {
         if let State::Open(channel) = &mut self.state {
             call(channel.as_mut());
         }
+    }
+
+    pub(super) fn publish(&mut self, id: PublishId, Outgoing { message, mandatory }: Outgoing) {
+        self.with_channel(|channel| channel.publish(id, message, mandatory));
     }
 
     /// `request_for` makes the request of a step that is one.
@@ -118,11 +120,7 @@ impl<'a> ChannelDriver<'a> {
     /// Passes up to [`BATCH`] events to `each`, whatever state the machine is in, because an error
     /// queues behind deliveries.
     #[inline]
-    pub(super) fn read(
-        &mut self,
-        cx: &mut Context<'_>,
-        mut each: impl FnMut(Generation, Received),
-    ) {
+    pub(super) fn read(&mut self, cx: &mut Context, mut each: impl FnMut(Generation, Received)) {
         let generation = self.generation;
         if self.role == Role::Publisher {
             self.read_connection(|event| each(generation, Received::Event(event, None)));

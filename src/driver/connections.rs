@@ -16,10 +16,12 @@ use crate::config::ServiceSpec;
 
 type Connected = Result<Arc<dyn Connection>, Fault>;
 
+/// A transport, and where its logins come from if not from the URL.
+pub(crate) type Connector = (Arc<dyn Transport>, Option<Provider>);
+
 pub(super) struct ConnectionPool {
     spec: Arc<ServiceSpec>,
-    transport: Arc<dyn Transport>,
-    provider: Option<Provider>,
+    connector: Connector,
     decisions: Mutex<Connections>,
     /// The latest attempt of each role.
     attempts: [Mutex<Option<Attempt>>; 2],
@@ -34,13 +36,9 @@ pub(super) struct Attempt {
 }
 
 impl ConnectionPool {
-    pub(super) fn new(
-        spec: Arc<ServiceSpec>,
-        transport: Arc<dyn Transport>,
-        provider: Option<Provider>,
-    ) -> Self {
+    pub(super) fn new(spec: Arc<ServiceSpec>, connector: Connector) -> Self {
         let decisions = Mutex::new(Connections::new(spec.endpoints.len()));
-        Self { spec, transport, provider, decisions, attempts: Default::default() }
+        Self { spec, connector, decisions, attempts: Default::default() }
     }
 
     pub(super) fn decisions(&self) -> MutexGuard<'_, Connections> {
@@ -73,7 +71,7 @@ impl ConnectionPool {
         let duty = if id.role == Role::Consumer { "consuming" } else { "publishing" };
         let name = format!("{} {duty}", self.spec.name);
         let mut options = ConnectOptions::new(endpoint, self.spec.heartbeat, name);
-        let (provider, transport) = (self.provider.clone(), Arc::clone(&self.transport));
+        let (transport, provider) = self.connector.clone();
         let is_asking = Arc::new(AtomicBool::new(provider.is_some()));
         let was_asking = Arc::clone(&is_asking);
         let (connecting, abort) = abortable(async move {
@@ -87,11 +85,9 @@ impl ConnectionPool {
             Ok(connected) => connected.map_err(|it| Fault::new(it.kind(), format!("{at}{it}"))),
             // The machine knows only that connecting took too long, so the cause is logged here.
             Err(Aborted) => {
-                let was_asking = was_asking.load(Ordering::Acquire);
-                let why = if was_asking {
-                    "the credentials provider gave no answer"
-                } else {
-                    "no answer"
+                let why = match was_asking.load(Ordering::Acquire) {
+                    true => "the credentials provider gave no answer",
+                    false => "no answer",
                 };
                 tracing::warn!("an attempt to connect was given up: {at}{why}");
                 Err(Fault::new(FaultKind::Disconnected, format!("{at}{why}")))

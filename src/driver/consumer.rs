@@ -1,11 +1,13 @@
 //! Drives one queue's [`Consumer`](leveret_core::consumer::Consumer): events go in, and its actions
 //! become settlements, publishes and signals to workers.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::task::Context;
 
 use futures_util::FutureExt;
-use leveret_core::channel::{ChannelEvent, Generation, Role};
+use leveret_core::channel::ChannelEvent::Confirmed;
+use leveret_core::channel::{Generation, Role};
 use leveret_core::consumer::{
     Action, Arrival, Counters, Input, Phase, Publication, SlotId, SlotUpdate, Status, Ticket,
 };
@@ -13,29 +15,28 @@ use leveret_core::port::{BoxFuture, Fault};
 use leveret_core::{Confirm, Time};
 
 use super::channel::{ChannelDriver, Received};
-use super::connections::ConnectionPool;
 use super::event_loop::{BATCH, Driver, Round};
 use super::queue::{QueueShared, QueueState, SlotData};
-use super::worker::{AnyWork, Worker};
+use super::worker::{QueueWork, Worker};
 use super::worker_pool::{Signal, Wakeup};
-use super::{ServiceShared, outgoing, reply_check};
+use super::{Environment, ServiceShared, outgoing, reply_check};
 use crate::base::Error;
-use crate::broker::{Outgoing, copy};
+use crate::broker::copy;
 use crate::handler::{self, DeliveryBox, Detail};
 use crate::observe::explain;
-use crate::observe::log::{self, StatusLog};
+use crate::observe::log;
 use crate::observe::snapshot::Report;
 
 pub(super) struct ConsumerDriver<'a> {
     queue: Arc<QueueShared>,
-    work: Arc<dyn AnyWork>,
+    /// Its reply queues are taken when the check that they exist starts.
+    work: QueueWork,
     service: &'a ServiceShared,
     consuming: ChannelDriver<'a>,
     publishing: ChannelDriver<'a>,
-    /// The fixed reply queues, until the check that they exist has started.
-    reply_queues: Vec<String>,
     reply_check: Option<BoxFuture<()>>,
-    log: StatusLog,
+    /// The status that the last round reported.
+    reported: Option<Status>,
     /// The counters when the shutdown began, and how many handlers it has cut short.
     before_stop: Option<Counters>,
     interrupted: u16,
@@ -52,12 +53,8 @@ pub(super) struct ConsumerDriver<'a> {
 }
 
 impl<'a> ConsumerDriver<'a> {
-    pub(super) fn new(
-        queue: Arc<QueueShared>,
-        (work, reply_queues): (Arc<dyn AnyWork>, Vec<String>),
-        service: &'a ServiceShared,
-        pool: &'a ConnectionPool,
-    ) -> Self {
+    pub(super) fn new(queue: Arc<QueueShared>, work: QueueWork, on: &'a Environment) -> Self {
+        let Environment { service, pool, .. } = on;
         let channel = |role| ChannelDriver::new(role, pool, queue.spec.settings.max_message_bytes);
         Self {
             consuming: channel(Role::Consumer),
@@ -65,9 +62,8 @@ impl<'a> ConsumerDriver<'a> {
             queue,
             work,
             service,
-            reply_queues,
             reply_check: None,
-            log: StatusLog::default(),
+            reported: None,
             before_stop: None,
             interrupted: 0,
             spares: Vec::new(),
@@ -87,7 +83,7 @@ impl<'a> ConsumerDriver<'a> {
         for (input, delivery) in self.inputs.drain(..) {
             let update = match input {
                 Input::Delivered(_)
-                | Input::Channel { event: ChannelEvent::Confirmed(_, Confirm::Taken), .. } => {
+                | Input::Channel { event: Confirmed(_, Confirm::Taken), .. } => {
                     state.consumer.handle(now, input)
                 }
                 _ => handle_possible_failure(state, now, input),
@@ -105,27 +101,19 @@ impl<'a> ConsumerDriver<'a> {
 
     /// Polls the consumer's actions, and does the part of each that needs the lock.
     fn poll_actions(&mut self, state: &mut QueueState, now: Time) {
+        let QueueState { consumer, slots, workers, .. } = state;
         while self.actions.len() < BATCH
-            && let Some(action) = state.consumer.poll_action(now)
+            && let Some(action) = consumer.poll_action(now)
         {
             match action {
-                Action::Settle { slot, .. } => state.slots.release(slot),
-                Action::Publish { slot, .. } => {
-                    self.borrowed.push((slot, std::mem::take(state.slots.get(slot))))
-                }
-                Action::Forget(_) => state.slots.release_all(),
-                Action::TimeOut(slot) => {
-                    state.workers.signal(
-                        state.slots.get(slot).worker,
-                        Signal::TimeOut,
-                        &mut self.wakeups,
-                    );
-                }
+                Action::Settle { slot, .. } => slots.release(slot),
+                Action::Publish { slot, .. } => self.borrowed.push((slot, take(slots.get(slot)))),
+                Action::Forget(_) => slots.release_all(),
+                Action::TimeOut(slot) => workers.signal(slots.get(slot).worker, Signal::TimeOut),
                 Action::DropHandlers => {
-                    let Status { stopping, stages, .. } = state.consumer.status();
-                    self.interrupted =
-                        self.interrupted.max(if stopping { stages.running } else { 0 });
-                    state.workers.drop_handlers(&mut self.wakeups);
+                    let Status { stopping, stages, .. } = consumer.status();
+                    self.interrupted = self.interrupted.max(u16::from(stopping) * stages.running);
+                    workers.drop_handlers();
                 }
                 Action::Channel { .. } => {}
             }
@@ -136,7 +124,8 @@ impl<'a> ConsumerDriver<'a> {
     /// Does the part of each action that needs the transport.
     fn carry_out(&mut self, status: &Status) {
         let Self { queue, consuming, publishing, .. } = self;
-        let mut next_borrowed = 0;
+        let request_for = |step| queue.spec.request_for(step, status.limits.prefetch_count);
+        let mut borrowed = self.borrowed.iter_mut();
         for action in self.actions.drain(..) {
             match action {
                 Action::Settle { settlement, .. } => {
@@ -144,38 +133,31 @@ impl<'a> ConsumerDriver<'a> {
                     consuming.with_channel(|channel| channel.settle(settlement));
                 }
                 Action::Publish { id, generation, slot, publication, attempt, release } => {
+                    let (_, data) = borrowed.next().expect("each publish has borrowed its slot");
                     queue
                         .observer
                         .iter()
                         .for_each(|it| it.publishing(queue.id.0, slot, publication));
                     let frame_max = || Some(publishing.connection()?.frame_max());
-                    let data = &self.borrowed[next_borrowed].1;
                     let messages =
                         outgoing::messages(queue, data, (publication, attempt), frame_max);
                     for (id, made) in (0..).map(|part| id.part(part)).zip(messages) {
-                        if let Some(Outgoing { message, mandatory }) = made {
-                            publishing
-                                .with_channel(|channel| channel.publish(id, message, mandatory));
-                        } else {
-                            let event = ChannelEvent::Confirmed(id, Confirm::Unsendable);
-                            self.inputs.push((
-                                Input::Channel { role: Role::Publisher, generation, event },
-                                None,
-                            ));
+                        let (role, event) = (Role::Publisher, Confirmed(id, Confirm::Unsendable));
+                        match made {
+                            Some(outgoing) => publishing.publish(id, outgoing),
+                            None => {
+                                self.inputs.push((Input::Channel { role, generation, event }, None))
+                            }
                         }
                     }
                     if release {
-                        self.borrowed[next_borrowed].1 = SlotData::default();
+                        *data = SlotData::default();
                     }
-                    next_borrowed += 1;
                 }
-                Action::Channel { role, generation, command } => {
-                    let channel =
-                        if role == Role::Consumer { &mut *consuming } else { &mut *publishing };
-                    let request_for =
-                        |step| queue.spec.request_for(step, status.limits.prefetch_count);
-                    channel.execute(generation, command, request_for);
-                }
+                Action::Channel { role, generation, command } => match role {
+                    Role::Consumer => consuming.execute(generation, command, request_for),
+                    Role::Publisher => publishing.execute(generation, command, request_for),
+                },
                 Action::Forget(generation) => queue.scope.cancel(generation),
                 Action::TimeOut(_) | Action::DropHandlers => {}
             }
@@ -188,7 +170,7 @@ impl<'a> ConsumerDriver<'a> {
                 Wakeup::Wake(signal) => signal.waker.wake(),
                 Wakeup::Spawn(id, signal) => {
                     let worker = Worker::new(Arc::clone(&self.queue), id, signal);
-                    self.queue.scope.runtime.spawn(Arc::clone(&self.work).start(worker));
+                    self.queue.scope.runtime.spawn(Arc::clone(&self.work.work).start(worker));
                 }
             }
         }
@@ -196,7 +178,7 @@ impl<'a> ConsumerDriver<'a> {
 
     /// Tells the supervisor, the log and the metrics what has changed.
     fn report(&mut self, status: &Status) {
-        let (queue, last) = (&self.queue, self.log.last());
+        let (queue, last) = (&self.queue, self.reported.as_ref());
         if status.stopping && self.before_stop.is_none() {
             self.before_stop = Some(last.map(|last| last.counters).unwrap_or_default());
         }
@@ -204,12 +186,14 @@ impl<'a> ConsumerDriver<'a> {
         if last.map(summary) != Some(summary(status)) {
             self.service.update(|supervisor| supervisor.on_queue_status(queue.id, status));
         }
-        if status.is_ready() && !self.reply_queues.is_empty() {
-            let (name, queues) = (queue.spec.name.clone(), std::mem::take(&mut self.reply_queues));
+        if status.is_ready() && !self.work.reply_queues.is_empty() {
+            let (name, queues) = (queue.spec.name.clone(), take(&mut self.work.reply_queues));
             let check = |connection| reply_check::warn_of_missing(connection, name, queues).boxed();
             self.reply_check = self.consuming.connection().map(check);
         }
-        self.log.update(&queue.spec.name, status, self.faults.drain(..), || queue.snapshot());
+        self.faults.drain(..).for_each(|(role, fault)| log::fault(&queue.spec, role, &fault));
+        log::changes(&queue.spec.name, [last.unwrap_or(status), status], || queue.snapshot());
+        self.reported = Some(*status);
         queue.update_meters();
     }
 }
@@ -254,11 +238,8 @@ impl Driver for ConsumerDriver<'_> {
         let QueueState { consumer, workers, driver, .. } = &mut *state;
         let (status, deadline, progress) =
             (consumer.status(), consumer.deadline(now), consumer.progress());
-        workers.wake_for(
-            consumer.claimable(now).into(),
-            status.limits.concurrency.get().into(),
-            &mut self.wakeups,
-        );
+        workers.wake_for(consumer.claimable(now).into(), status.limits.concurrency.get().into());
+        self.wakeups.append(&mut workers.wakeups);
         driver.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
         drop(state);
 
@@ -269,29 +250,22 @@ impl Driver for ConsumerDriver<'_> {
         self.publishing.share_progress(progress);
         queue.observer.iter().for_each(|observer| observer.observed(queue.id.0, &status));
         self.reply_check.take_if(|check| check.poll_unpin(cx).is_ready());
-        match status.phase {
-            _ if has_more => Round::Again,
-            Phase::Stopped => {
-                self.service.update(|supervisor| {
-                    supervisor.on_queue_stopped(queue.id, status.stop_deadline)
-                });
-                let error = status
-                    .terminal
-                    .map(|why| explain::error(&queue.spec, why, &queue.lock().0.errors));
-                Round::Stopped((
-                    Report::new(&self.before_stop.unwrap_or_default(), &status, self.interrupted),
-                    error,
-                ))
-            }
-            _ => Round::Idle(deadline.map(|(time, _)| time)),
+        if has_more {
+            return Round::Again;
+        } else if status.phase != Phase::Stopped {
+            return Round::Idle(deadline.map(|(time, _)| time));
         }
+        self.service.update(|it| it.on_queue_stopped(queue.id, status.stop_deadline));
+        let report = Report::new(&self.before_stop.unwrap_or_default(), &status, self.interrupted);
+        let explain = |why| explain::error(&queue.spec, why, &queue.lock().0.errors);
+        Round::Stopped((report, status.terminal.map(explain)))
     }
 }
 
 /// Whether the queue has stopped or the service's future was dropped, no worker outlives its driver.
 impl Drop for ConsumerDriver<'_> {
     fn drop(&mut self) {
-        self.queue.lock().0.workers.close(&mut self.wakeups);
+        self.wakeups = self.queue.lock().0.workers.close();
         self.queue.meters.close();
         self.queue.scope.cancel(Generation(u64::MAX));
         self.wake_workers();
@@ -321,7 +295,7 @@ fn handle_possible_failure(state: &mut QueueState, now: Time, input: Input) -> S
         && !matches!(failed.publication, Publication::Copy { .. })
     {
         let detail = &mut state.slots.get(failed.slot).detail;
-        *detail = Detail::Error(state.errors.note_failed_output(failed, detail.output()));
+        *detail = Detail::Error(state.errors.note_output(failed, detail.output()));
     }
     update
 }

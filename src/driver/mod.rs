@@ -20,23 +20,23 @@ mod worker_pool;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use connections::Connector;
 use futures_util::future::{join, select};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use leveret_core::channel::Purpose;
 use leveret_core::consumer::Input;
-use leveret_core::port::{Runtime, Transport};
+use leveret_core::port::Runtime;
 use leveret_core::service::{Action, Supervisor};
 pub(crate) use queue::QueueShared;
 pub(crate) use service::ServiceShared;
-pub(crate) use worker::AnyWork;
+pub(crate) use worker::{AnyWork, QueueWork};
 
 use self::connections::ConnectionPool;
 use self::consumer::ConsumerDriver;
 use self::publisher::PublisherDriver;
 use self::queue::QueueState;
 use crate::base::{Error, lock};
-use crate::broker::credentials::Provider;
 use crate::config::ServiceSpec;
 use crate::handler::Scope;
 use crate::observe::meters::QueueMeters;
@@ -60,43 +60,37 @@ impl Environment {
     pub(crate) fn new(
         spec: ServiceSpec,
         runtime: Arc<dyn Runtime>,
-        (transport, provider): (Arc<dyn Transport>, Option<Provider>),
+        connector: Connector,
         service: Arc<ServiceShared>,
         publisher: &PublisherShared,
     ) -> Self {
         spec.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let (spec, seed) = (Arc::new(spec), runtime.random());
         publisher.start(&spec, &runtime, seed);
-        Self {
-            pool: ConnectionPool::new(Arc::clone(&spec), transport, provider),
-            spec,
-            runtime,
-            service,
-            seed,
-        }
+        let pool = ConnectionPool::new(Arc::clone(&spec), connector);
+        Self { spec, runtime, pool, service, seed }
     }
 
-    /// Runs the queues until the supervisor has stopped everything. `handlers` has each queue's
-    /// work and fixed reply queues, in the order of the spec's queues.
+    /// Runs the queues until the supervisor has stopped everything. `work` is in the order of the
+    /// spec's queues.
     pub(crate) async fn serve(
         &self,
-        handlers: Vec<(Arc<dyn AnyWork>, Vec<String>)>,
+        work: Vec<QueueWork>,
         publisher: &Publisher,
         observer: Option<Arc<dyn Observer>>,
     ) -> Result<Report, Error> {
-        let Self { spec, runtime, pool, service, seed } = self;
-        let drivers = spec.queues.iter().zip(handlers).map(|(queue, handler)| {
+        let Self { spec, runtime, service, seed, .. } = self;
+        let drivers = spec.queues.iter().zip(work).map(|(queue, mut work)| {
+            // A reply queue that this service subscribes to may be about to be declared.
+            work.reply_queues.retain(|name| spec.queues.iter().all(|queue| queue.name != *name));
             observer.iter().for_each(|it| it.subscribed(&queue.name, &queue.settings));
             let recorder_bytes = spec.recorder.as_ref().map(|&(bytes, _)| bytes);
             let consumer = RecordedConsumer::new(queue.settings.clone(), *seed, recorder_bytes);
+            let scope = Scope::new(queue.name.clone(), Arc::clone(runtime), publisher.clone());
             let queue = Arc::new(QueueShared {
                 id: service.update(Supervisor::add_queue),
                 spec: queue.clone(),
-                scope: Arc::new(Scope::new(
-                    queue.name.clone(),
-                    Arc::clone(runtime),
-                    publisher.clone(),
-                )),
+                scope: Arc::new(scope),
                 observer: observer.clone(),
                 meters: QueueMeters::new(&queue.name),
                 stop: Arc::clone(&service.stop),
@@ -104,7 +98,7 @@ impl Environment {
                 state: Mutex::new(QueueState::new(consumer)),
             });
             lock(&service.queues).push(Arc::clone(&queue));
-            event_loop::run(ConsumerDriver::new(queue, handler, service, pool), &**runtime)
+            event_loop::run(ConsumerDriver::new(queue, work, self), &**runtime)
         });
         // `FuturesUnordered` wakes itself once it has polled all that it holds, which would double
         // the polls of a service with one queue.
@@ -125,11 +119,8 @@ impl Environment {
     /// Runs the publisher and carries out the supervisor's actions, until the connections are
     /// closed. Returns whether the publisher missed the deadline of its close.
     pub(crate) async fn supervise(&self, publisher: &PublisherShared) -> bool {
-        let Self { spec, runtime, pool, service, seed } = self;
-        let drive = |purpose| {
-            let driver = PublisherDriver::new(purpose, publisher, pool, spec, *seed);
-            event_loop::run(driver, &**runtime)
-        };
+        let Self { spec, runtime, pool, service, .. } = self;
+        let drive = |kind| event_loop::run(PublisherDriver::new(kind, publisher, self), &**runtime);
         let publishing = async {
             let (publishes, calls) =
                 join(drive(Purpose::Publishing), drive(Purpose::Calling)).await;

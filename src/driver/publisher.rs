@@ -1,20 +1,20 @@
 //! Drives a publisher's [state machine](leveret_core::publish::publisher): messages go out to its
 //! channel, and confirms and replies come back.
 
+use std::sync::Arc;
 use std::task::Context;
 
 use bytes::Bytes;
 use leveret_core::channel::{ChannelEvent, Generation, Purpose, Role, Step};
-use leveret_core::port::{Flaw, Request};
+use leveret_core::port::{Fault, Flaw, Request};
 use leveret_core::publish::publisher::{Action, MessageId, PublishResult};
-use leveret_core::{FaultKind, Time};
+use leveret_core::{FaultKind, PublishId, Time};
 
+use super::Environment;
 use super::channel::{ChannelDriver, Received};
-use super::connections::ConnectionPool;
 use super::event_loop::{BATCH, Driver, Round};
 use crate::base::lock;
 use crate::broker::{DIRECT_REPLY_TO, Outgoing};
-use crate::config::ServiceSpec;
 use crate::observe::meters::PublisherMeters;
 use crate::publisher::{Messages, PublisherShared};
 
@@ -36,22 +36,14 @@ pub(super) struct PublisherDriver<'a> {
 }
 
 impl<'a> PublisherDriver<'a> {
-    pub(super) fn new(
-        purpose: Purpose,
-        shared: &'a PublisherShared,
-        pool: &'a ConnectionPool,
-        spec: &ServiceSpec,
-        seed: u64,
-    ) -> Self {
+    pub(super) fn new(purpose: Purpose, shared: &'a PublisherShared, on: &'a Environment) -> Self {
+        let Environment { spec, pool, seed, .. } = on;
+        let kind = if purpose == Purpose::Calling { "call" } else { "publish" };
         Self {
             purpose,
             shared,
             channel: ChannelDriver::new(Role::Publisher, pool, spec.max_reply_bytes),
-            meters: PublisherMeters::new(if purpose == Purpose::Calling {
-                "call"
-            } else {
-                "publish"
-            }),
+            meters: PublisherMeters::new(kind),
             call_prefix: format!("{seed:016x}-"),
             max_reply_bytes: spec.max_reply_bytes,
             last_error: None,
@@ -61,13 +53,13 @@ impl<'a> PublisherDriver<'a> {
         }
     }
 
-    fn publish(&mut self, message: MessageId, id: leveret_core::PublishId, outgoing: &Outgoing) {
-        let Outgoing { message: mut content, mandatory } = outgoing.clone();
+    fn publish(&mut self, MessageId(number): MessageId, id: PublishId, mut outgoing: Outgoing) {
         if self.purpose == Purpose::Calling {
-            content.properties.correlation_id = Some(format!("{}{}", self.call_prefix, message.0));
-            content.properties.reply_to = Some(DIRECT_REPLY_TO.into());
+            let properties = &mut outgoing.message.properties;
+            properties.correlation_id = Some(format!("{}{number}", self.call_prefix));
+            properties.reply_to = Some(DIRECT_REPLY_TO.into());
         }
-        self.channel.with_channel(|channel| channel.publish(id, content, mandatory));
+        self.channel.publish(id, outgoing);
     }
 }
 
@@ -89,20 +81,7 @@ impl Driver for PublisherDriver<'_> {
             has_read = true;
             match received {
                 Received::Event(event, fault) => {
-                    match (event, fault.filter(|fault| fault.kind() != FaultKind::Requested)) {
-                        (_, Some(fault)) => {
-                            tracing::warn!(error = fault.text(), "the publisher has no channel");
-                            *last_error = Some(fault.text().to_owned());
-                        }
-                        (ChannelEvent::Blocked(true), _) => {
-                            tracing::warn!("the publisher waits: {ALARM}");
-                            *last_error = Some(ALARM.into());
-                        }
-                        (ChannelEvent::Blocked(false) | ChannelEvent::StepDone, _) => {
-                            *last_error = None
-                        }
-                        _ => {}
-                    }
+                    note_cause(last_error, event, fault);
                     events.push((generation, event));
                 }
                 Received::Withheld(reply) => *last_error = drop_reply(reply.body_bytes, reply.flaw),
@@ -135,9 +114,7 @@ impl Driver for PublisherDriver<'_> {
         for (message, body) in self.replies.drain(..).filter(|&(id, _)| machine.on_reply(id)) {
             pending.entry(message).and_modify(|call| call.reply = body);
         }
-        self.events
-            .drain(..)
-            .for_each(|(generation, event)| machine.handle(now, generation, event));
+        self.events.drain(..).for_each(|(from, event)| machine.handle(now, from, event));
         let (mut to_send, mut placed, mut finished) = (Vec::new(), Vec::new(), Vec::new());
         let mut polled = 0;
         for action in std::iter::from_fn(|| machine.poll_action(now)).take(BATCH) {
@@ -163,7 +140,7 @@ impl Driver for PublisherDriver<'_> {
         for send in to_send {
             match send {
                 (Action::Publish { message, id }, Some(outgoing)) => {
-                    self.publish(message, id, &outgoing)
+                    self.publish(message, id, Arc::unwrap_or_clone(outgoing))
                 }
                 (Action::Channel { generation, command }, _) => {
                     self.channel.execute(generation, command, request_for)
@@ -183,6 +160,19 @@ impl Driver for PublisherDriver<'_> {
             Some(deadline) => Round::Stopped((Some(deadline), self.missed_deadline)),
             None => Round::Idle(deadline),
         }
+    }
+}
+
+/// Keeps what has last gone wrong with the channel, until it works again.
+fn note_cause(cause: &mut Option<String>, event: ChannelEvent, fault: Option<Fault>) {
+    if let Some(fault) = fault.filter(|fault| fault.kind() != FaultKind::Requested) {
+        tracing::warn!(error = fault.text(), "the publisher has no channel");
+        *cause = Some(fault.text().to_owned());
+    } else if event == ChannelEvent::Blocked(true) {
+        tracing::warn!("the publisher waits: {ALARM}");
+        *cause = Some(ALARM.into());
+    } else if let ChannelEvent::Blocked(false) | ChannelEvent::StepDone = event {
+        *cause = None;
     }
 }
 

@@ -127,14 +127,10 @@ impl QueueShared {
     #[inline]
     pub(super) fn key(&self, message: &Message, seed: u64) -> Option<Key> {
         let partition = self.spec.partition.as_ref()?;
-        let key = catch_unwind(AssertUnwindSafe(|| partition.key(message, seed))).unwrap_or_else(
-            |panic| {
-                let error = text::of_panic(&*panic);
-                tracing::error!(queue = self.spec.name, error, "the key function panicked");
-                Some(0)
-            },
-        );
-        key.map(Key)
+        let key = catch_unwind(AssertUnwindSafe(|| partition.key(message, seed)));
+        let log =
+            |error| tracing::error!(queue = self.spec.name, error, "the key function panicked");
+        key.map_err(|panic| log(text::of_panic(&*panic))).unwrap_or(Some(0)).map(Key)
     }
 
     /// Without the feature `metrics`, this does nothing.

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
@@ -17,6 +17,7 @@ use super::queue::{QueueShared, QueueState};
 use super::worker_pool::{Signal, WorkerId, WorkerSignal};
 use crate::base::text;
 use crate::broker::Outgoing;
+use crate::handler::middleware::Pinned;
 use crate::handler::{DeliveryBox, Job, JobSpan, Member, Outcome, Work};
 use crate::observe::observer::{JobObserver, Started};
 
@@ -28,7 +29,14 @@ const TIME_SLICE: Duration = Duration::from_micros(500);
 pub(crate) trait AnyWork: Send + Sync {
     fn start(self: Arc<Self>, worker: Worker) -> BoxFuture<()>;
 
-    fn run_boxed<'a>(&'a self, job: &'a mut Job) -> Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
+    fn run_boxed<'a>(&'a self, job: &'a mut Job) -> Pinned<'a, ()>;
+}
+
+/// What is subscribed to one queue.
+pub(crate) struct QueueWork {
+    pub(crate) work: Arc<dyn AnyWork>,
+    /// The queues that fixed reply addresses name.
+    pub(crate) reply_queues: Vec<String>,
 }
 
 impl<W: Work> AnyWork for W {
@@ -50,7 +58,7 @@ impl<W: Work> AnyWork for W {
         })
     }
 
-    fn run_boxed<'a>(&'a self, job: &'a mut Job) -> Pin<Box<dyn Future<Output = ()> + Send + 'a>> {
+    fn run_boxed<'a>(&'a self, job: &'a mut Job) -> Pinned<'a, ()> {
         Box::pin(self.run(job))
     }
 }
@@ -127,9 +135,8 @@ impl Worker {
 
         driver.into_iter().for_each(Waker::wake);
         let ran_for = now.since(std::mem::replace(&mut self.started, now));
-        queue
-            .meters
-            .record(has_run.then_some(ran_for), self.arrivals.drain(..).map(|at| now.since(at)));
+        let waited = self.arrivals.drain(..).map(|arrived| now.since(arrived));
+        queue.meters.record(has_run.then_some(ran_for), waited);
         if !has_news {
             queue.update_meters();
         }
@@ -205,9 +212,8 @@ fn report(
             outcome.unwrap_or_else(|| Outcome::plain(Verdict::Interrupted));
         let output_bytes =
             detail.output().iter().map(Outgoing::body_bytes).fold(0, u32::saturating_add);
-        let update = state
-            .consumer
-            .handle(now, Input::Finished { ticket: cx.ticket, verdict, output_bytes });
+        let finished = Input::Finished { ticket: cx.ticket, verdict, output_bytes };
+        let update = state.consumer.handle(now, finished);
         if verdict == Verdict::Fatal && state.consumer.status().terminal == Some(Terminal::Fatal) {
             state.errors.fatal.get_or_insert_with(|| detail.error().unwrap_or_default().to_owned());
             queue.stop.store(true, Ordering::SeqCst);

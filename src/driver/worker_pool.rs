@@ -44,7 +44,7 @@ impl WorkerSignal {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct WorkerId(usize);
 
-/// What is left to do for a worker once the queue's lock is released.
+/// What is left to do for a worker.
 pub(super) enum Wakeup {
     Wake(Arc<WorkerSignal>),
     Spawn(WorkerId, Arc<WorkerSignal>),
@@ -59,17 +59,19 @@ pub(super) struct WorkerPool {
     /// How many workers will try to claim a job without being woken again.
     claiming: usize,
     is_closed: bool,
+    /// The driver takes these, and carries them out once the queue's lock is released.
+    pub(super) wakeups: Vec<Wakeup>,
 }
 
 impl WorkerPool {
     /// Wakes or spawns workers until one will try to claim each of `jobs`.
-    pub(super) fn wake_for(&mut self, jobs: usize, most: usize, wakeups: &mut Vec<Wakeup>) {
+    pub(super) fn wake_for(&mut self, jobs: usize, most: usize) {
         while self.claiming < jobs {
             if let Some(worker) = self.idle.pop() {
-                self.signal(worker, Signal::Claim, wakeups);
+                self.signal(worker, Signal::Claim);
             } else if self.signals.len() < most {
                 let signal = Arc::<WorkerSignal>::default();
-                wakeups.push(Wakeup::Spawn(WorkerId(self.signals.len()), Arc::clone(&signal)));
+                self.wakeups.push(Wakeup::Spawn(WorkerId(self.signals.len()), Arc::clone(&signal)));
                 self.signals.push(signal);
             } else {
                 break;
@@ -78,22 +80,22 @@ impl WorkerPool {
         }
     }
 
-    pub(super) fn signal(&self, worker: WorkerId, signal: Signal, wakeups: &mut Vec<Wakeup>) {
+    pub(super) fn signal(&mut self, worker: WorkerId, signal: Signal) {
         self.signals[worker.0].set(Some(signal));
-        wakeups.push(Wakeup::Wake(Arc::clone(&self.signals[worker.0])));
+        self.wakeups.push(Wakeup::Wake(Arc::clone(&self.signals[worker.0])));
     }
 
     /// Idle workers get the signal too, and only try to claim a job.
-    pub(super) fn drop_handlers(&mut self, wakeups: &mut Vec<Wakeup>) {
+    pub(super) fn drop_handlers(&mut self) {
         self.claiming += self.idle.drain(..).len();
-        (0..self.signals.len())
-            .for_each(|worker| self.signal(WorkerId(worker), Signal::Drop, wakeups));
+        (0..self.signals.len()).for_each(|worker| self.signal(WorkerId(worker), Signal::Drop));
     }
 
     /// Ends every worker.
-    pub(super) fn close(&mut self, wakeups: &mut Vec<Wakeup>) {
+    pub(super) fn close(&mut self) -> Vec<Wakeup> {
         self.is_closed = true;
-        self.drop_handlers(wakeups);
+        self.drop_handlers();
+        std::mem::take(&mut self.wakeups)
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -153,24 +153,22 @@ impl Outcome {
 
     /// The outcomes of a job of `messages`, in order.
     pub(crate) fn distribute(self, messages: usize, mut each: impl FnMut(Self)) {
-        match self.detail {
+        let failed = |why: &dyn Display| Self::failed(Cause::Error, why);
+        let for_all = match self.detail {
             Detail::Each(outcomes) if outcomes.len() == messages => {
-                for outcome in outcomes {
-                    each(outcome.for_one());
-                }
+                return outcomes.into_iter().for_each(|outcome| each(outcome.for_one()));
             }
             Detail::Each(outcomes) => {
                 let given = outcomes.len();
-                let why = format_args!("the handler gave {given} outcomes for {messages} messages");
-                std::iter::repeat_n(Self::failed(Cause::Error, &why), messages).for_each(each);
+                failed(&format_args!("the handler gave {given} outcomes for {messages} messages"))
             }
             // Given to each, it would be published once for each message.
             Detail::Emit(_) => {
-                let why = "a batch's handler must return a `Vec` with an `Emit` for each message";
-                std::iter::repeat_n(Self::failed(Cause::Error, &why), messages).for_each(each);
+                failed(&"a batch's handler must return a `Vec` with an `Emit` for each message")
             }
-            _ => std::iter::repeat_n(self, messages).for_each(each),
-        }
+            _ => self,
+        };
+        std::iter::repeat_n(for_all, messages).for_each(each);
     }
 
     /// The outcome of a job of one message.

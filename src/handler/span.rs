@@ -122,10 +122,8 @@ fn traceparents(job: &Job) -> Option<String> {
 fn record(span: &Span, job: &Job) {
     let outcomes = || job.members.iter().filter_map(|member| member.outcome.as_ref());
     let Some(first) = outcomes().next().map(name) else { return };
-    span.record(
-        "leveret.outcome",
-        if outcomes().all(|it| name(it) == first) { first } else { "mixed" },
-    );
+    let is_mixed = outcomes().any(|it| name(it) != first);
+    span.record("leveret.outcome", if is_mixed { "mixed" } else { first });
     if let Some((failed, reason)) = outcomes().find_map(|it| Some((it, failure(it)?))) {
         span.record("error.type", reason);
         // A description also sets the status to an error.

@@ -11,7 +11,7 @@ use leveret_core::port::{Fault, Request};
 use leveret_core::{FaultKind, Time};
 
 use super::advice::diagnosis;
-use super::snapshot::{Limits, QueueSnapshot, QueueState};
+use super::snapshot::{Limits, QueueSnapshot, QueueState, millis};
 use crate::base::text::clipped;
 use crate::base::{Error, ErrorKind};
 use crate::broker::Outgoing;
@@ -39,52 +39,35 @@ impl LastErrors {
     }
 
     /// Notes that a handler's reply or emit has failed, and returns the error for its delivery.
-    pub(crate) fn note_failed_output(
-        &mut self,
-        failed: FailedPublish,
-        output: &[Outgoing],
-    ) -> String {
+    pub(crate) fn note_output(&mut self, failed: FailedPublish, sent: &[Outgoing]) -> String {
         if let Publication::Emit { messages } = failed.publication {
-            let name =
-                match failed.part.and_then(|part| Some((part + 1, output.get(usize::from(part))?)))
-                {
-                    Some((number, message)) => format!("{message}, number {number} of {messages}"),
-                    None => format!("one of {messages} messages"),
-                };
+            let at_fault = failed.part.and_then(|it| Some((it + 1, sent.get(usize::from(it))?)));
+            let name = match at_fault {
+                Some((number, message)) => format!(" ({message}, number {number} of {messages})"),
+                None => format!(" (one of {messages} messages)"),
+            };
             self.emit = Some((failed, name));
         }
         clipped(&self.why(failed))
     }
 
     fn why(&self, failed: FailedPublish) -> String {
-        let (why, has_fault) = match failed.failure {
-            PublishFailure::Returned => {
-                ("the publish was returned, since no queue exists at its address", false)
-            }
-            PublishFailure::Nacked => {
-                ("the publish was nacked, as it is when its queue is full", false)
-            }
-            PublishFailure::Unsendable => {
-                ("the publish has a name or headers that do not fit in a frame", false)
-            }
-            PublishFailure::TimedOut => {
-                ("the publish was not confirmed within confirm_timeout", true)
-            }
-            PublishFailure::ChannelEnded => {
-                ("the publishing channel closed before the confirm", true)
-            }
-            PublishFailure::Refused(_) => {
-                ("the broker closed the publishing channel over it", true)
-            }
+        use PublishFailure::{ChannelEnded, Nacked, Refused, Returned, TimedOut, Unsendable};
+        let why = match failed.failure {
+            Returned => "the publish was returned, since no queue exists at its address",
+            Nacked => "the publish was nacked, as it is when its queue is full",
+            Unsendable => "the publish has a name or headers that do not fit in a frame",
+            TimedOut => "the publish was not confirmed within confirm_timeout",
+            ChannelEnded => "the publishing channel closed before the confirm",
+            Refused(_) => "the broker closed the publishing channel over it",
         };
-        let name = self
-            .emit
-            .as_ref()
-            .filter(|(emit, _)| *emit == failed)
-            .map(|(_, name)| format!(" ({name})"));
-        let fault =
-            self.publisher_fault.as_ref().filter(|_| has_fault).map(|fault| format!(": {fault:?}"));
-        format!("{why}{}{}", name.unwrap_or_default(), fault.unwrap_or_default())
+        let name = self.emit.as_ref().filter(|it| it.0 == failed).map_or("", |(_, name)| name);
+        match (failed.failure, &self.publisher_fault) {
+            (TimedOut | ChannelEnded | Refused(_), Some(fault)) => {
+                format!("{why}{name}: {fault:?}")
+            }
+            _ => format!("{why}{name}"),
+        }
     }
 }
 
@@ -101,9 +84,7 @@ pub(crate) struct Reading {
 impl Reading {
     pub(crate) fn of(consumer: &Consumer, now: Time, errors: &LastErrors, gone: bool) -> Self {
         // The age is cut to whole milliseconds, so that a snapshot equals what it is read back as.
-        let age = |arrived| {
-            Duration::from_millis(now.since(arrived).as_millis().try_into().unwrap_or(u64::MAX))
-        };
+        let age = |arrived| Duration::from_millis(millis(now.since(arrived)));
         let (status, oldest_unacked) = (consumer.status(), consumer.oldest_arrival().map(age));
         Self { status, limit: consumer.diagnose(now), oldest_unacked, errors: errors.clone(), gone }
     }
@@ -145,40 +126,30 @@ pub(crate) fn snapshot(spec: &QueueSpec, reading: &Reading) -> QueueSnapshot {
         reason,
         blocked: status.blocked,
         stalled: status.stalled,
-        last_failed_publish: status
-            .last_failed_publish
-            .map(|why| failed_publish(spec, why, errors)),
+        last_failed_publish: status.last_failed_publish.map(|it| failure(spec, it, errors)),
         deliveries: status.stages,
         counters: status.counters,
     }
 }
 
 fn doing(spec: &QueueSpec, status: &Status) -> String {
-    let (jobs, publishing) = (status.jobs, status.stages.publishing);
-    match (status.intake, status.stopping) {
-        (Intake::Paused, false) if jobs > 0 => return format!("pausing after {jobs} handlers"),
-        (Intake::Paused, false) if status.stages.open() > 0 => {
-            return format!("paused, and still holding {} deliveries", status.stages.open());
-        }
-        (Intake::Paused, false) => return "paused".to_owned(),
-        (Intake::Tripped, false) => {
-            return "paused by the breaker, as handlers keep failing".to_owned();
-        }
-        (Intake::Probing, false) if status.phase == Phase::Consuming => {
-            return "the breaker tries one message".to_owned();
-        }
-        (Intake::Resizing, false) if !matches!(status.phase, Phase::Opening(_)) => {
-            return format!("changing prefetch_count after {jobs} handlers");
-        }
-        _ => {}
-    }
-    match status.phase {
-        Phase::Opening(at) => step(spec, at),
-        Phase::Consuming => format!("stopping after {jobs} handlers and {publishing} publishes"),
-        Phase::Closing => format!("waiting for the channel to close and {jobs} handlers to end"),
-        Phase::Aborting => format!("waiting for the socket to shut and {jobs} handlers to end"),
-        Phase::Draining => format!("waiting for {jobs} handlers of the lost generation to end"),
-        Phase::BackingOff => "waiting to try again".to_owned(),
+    use Phase::{Aborting, BackingOff, Closing, Consuming, Draining, Opening};
+    let (jobs, publishing, open) = (status.jobs, status.stages.publishing, status.stages.open());
+    // A shutdown matters more than a pause.
+    let intake = if status.stopping { Intake::Open } else { status.intake };
+    match (intake, status.phase) {
+        (Intake::Paused, _) if jobs > 0 => format!("pausing after {jobs} handlers"),
+        (Intake::Paused, _) if open > 0 => format!("paused, and still holding {open} deliveries"),
+        (Intake::Paused, _) => "paused".to_owned(),
+        (Intake::Tripped, _) => "paused by the breaker, as handlers keep failing".to_owned(),
+        (Intake::Probing, Consuming) => "the breaker tries one message".to_owned(),
+        (_, Opening(at)) => step(spec, at),
+        (Intake::Resizing, _) => format!("changing prefetch_count after {jobs} handlers"),
+        (_, Consuming) => format!("stopping after {jobs} handlers and {publishing} publishes"),
+        (_, Closing) => format!("waiting for the channel to close and {jobs} handlers to end"),
+        (_, Aborting) => format!("waiting for the socket to shut and {jobs} handlers to end"),
+        (_, Draining) => format!("waiting for {jobs} handlers of the lost generation to end"),
+        (_, BackingOff) => "waiting to try again".to_owned(),
         _ => "stopped".to_owned(),
     }
 }
@@ -214,7 +185,7 @@ fn end_reason(spec: &QueueSpec, end_reason: EndReason, errors: &LastErrors) -> S
     }
 }
 
-fn failed_publish(spec: &QueueSpec, failed: FailedPublish, errors: &LastErrors) -> String {
+fn failure(spec: &QueueSpec, failed: FailedPublish, errors: &LastErrors) -> String {
     let what = match failed.publication {
         Publication::Reply(_) => "a reply".to_owned(),
         Publication::Emit { .. } => "an emitted message".to_owned(),

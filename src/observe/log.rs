@@ -28,64 +28,44 @@ pub(crate) fn control(spec: &QueueSpec, control: Control) {
     info!(queue = spec.name, "{}", super::recording::control_in_words(control));
 }
 
-/// Logs how a queue's status differs from the last.
-#[derive(Default)]
-pub(crate) struct StatusLog {
-    last: Option<Status>,
+/// A fault of the consuming channel is logged with its reason, as a change of status.
+pub(crate) fn fault(spec: &QueueSpec, role: Role, fault: &Fault) {
+    if role == Role::Publisher && fault.kind() != FaultKind::Requested {
+        warn!(queue = spec.name, error = fault.text(), "the publishing channel ended");
+    }
 }
 
-impl StatusLog {
-    pub(crate) fn last(&self) -> Option<&Status> {
-        self.last.as_ref()
+/// Logs how a queue's status differs from the last. `snapshot` is called only for its words.
+pub(crate) fn changes(queue: &str, statuses: [&Status; 2], snapshot: impl Fn() -> QueueSnapshot) {
+    let [last, status] = statuses;
+    let generation = status.generation.0;
+
+    if status.is_ready() && !last.is_ready() {
+        info!(queue, generation, "consuming");
     }
-
-    /// `snapshot` is called only when its words are needed.
-    pub(crate) fn update(
-        &mut self,
-        queue: &str,
-        status: &Status,
-        faults: impl Iterator<Item = (Role, Fault)>,
-        snapshot: impl Fn() -> QueueSnapshot,
-    ) {
-        let last = self.last.get_or_insert(*status);
-        let generation = status.generation.0;
-
-        if status.is_ready() && !last.is_ready() {
-            info!(queue, generation, "consuming");
-        }
-        let is_trying =
-            |status: &Status| matches!(status.phase, Phase::Opening(_) | Phase::Consuming);
-        if is_trying(last) && !is_trying(status) && status.end_reason.is_some() {
-            warn!(queue, generation, "{}", snapshot().reason.unwrap_or_default());
-        }
-        if status.intake == Intake::Tripped && last.intake != Intake::Tripped {
-            warn!(queue, "handlers keep failing, so the breaker pauses the queue");
-        }
-        for (role, fault) in faults {
-            if role == Role::Publisher && fault.kind() != FaultKind::Requested {
-                warn!(queue, error = fault.text(), "the publishing channel ended");
-            }
-        }
-        match (last.blocked, status.blocked) {
-            (false, true) => warn!(queue, "a broker alarm holds up replies and copies"),
-            (true, false) => info!(queue, "publishing is no longer blocked"),
-            _ => {}
-        }
-        let count = status.counters.failed_publishes - last.counters.failed_publishes;
-        if count > 0 {
-            warn!(queue, count, "{}", snapshot().last_failed_publish.unwrap_or_default());
-        }
-        if last.counters.undeliverable == 0 && status.counters.undeliverable > 0 {
-            let why = "its request had no reply-to, or the requester has gone";
-            warn!(queue, "a reply was discarded: {why}. Further ones are only counted");
-        }
-        let count = status.counters.delays_shortened - last.counters.delays_shortened;
-        if count > 0 {
-            warn!(
-                queue,
-                count, "retry_after asked for more than the longest retry delay, and got that"
-            );
-        }
-        *last = *status;
+    let is_trying = |status: &Status| matches!(status.phase, Phase::Opening(_) | Phase::Consuming);
+    if is_trying(last) && !is_trying(status) && status.end_reason.is_some() {
+        warn!(queue, generation, "{}", snapshot().reason.unwrap_or_default());
+    }
+    if status.intake == Intake::Tripped && last.intake != Intake::Tripped {
+        warn!(queue, "handlers keep failing, so the breaker pauses the queue");
+    }
+    match (last.blocked, status.blocked) {
+        (false, true) => warn!(queue, "a broker alarm holds up replies and copies"),
+        (true, false) => info!(queue, "publishing is no longer blocked"),
+        _ => {}
+    }
+    let count = status.counters.failed_publishes - last.counters.failed_publishes;
+    if count > 0 {
+        warn!(queue, count, "{}", snapshot().last_failed_publish.unwrap_or_default());
+    }
+    if last.counters.undeliverable == 0 && status.counters.undeliverable > 0 {
+        let why = "its request had no reply-to, or the requester has gone";
+        warn!(queue, "a reply was discarded: {why}. Further ones are only counted");
+    }
+    let count = status.counters.delays_shortened - last.counters.delays_shortened;
+    if count > 0 {
+        let warning = "retry_after asked for more than the longest retry delay, and got that";
+        warn!(queue, count, "{warning}");
     }
 }

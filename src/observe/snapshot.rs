@@ -5,7 +5,7 @@ use std::time::Duration;
 
 pub use leveret_core::consumer::{Bottleneck, Counters, Intake, Stages};
 use leveret_core::consumer::{Rate, Status};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A service at one moment. `Display` gives a line for each queue.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,7 +54,8 @@ pub struct QueueSnapshot {
     /// Its totals since the start.
     pub counters: Counters,
     /// How long ago its oldest open delivery arrived. It is serialized as `oldest_unacked_ms`.
-    #[serde(rename = "oldest_unacked_ms", with = "in_millis")]
+    #[serde(rename = "oldest_unacked_ms")]
+    #[serde(serialize_with = "to_millis", deserialize_with = "from_millis")]
     pub oldest_unacked: Option<Duration>,
     /// Whether it takes work, or what holds it back.
     pub intake: Intake,
@@ -64,23 +65,16 @@ pub struct QueueSnapshot {
     pub diagnosis: Diagnosis,
 }
 
-mod in_millis {
-    use std::time::Duration;
+pub(super) fn millis(age: Duration) -> u64 {
+    age.as_millis().try_into().unwrap_or(u64::MAX)
+}
 
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+fn to_millis<S: Serializer>(age: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    age.map(millis).serialize(to)
+}
 
-    pub(super) fn serialize<S: Serializer>(
-        age: &Option<Duration>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        age.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX)).serialize(to)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<Option<Duration>, D::Error> {
-        Ok(Option::deserialize(from)?.map(Duration::from_millis))
-    }
+fn from_millis<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    Ok(Option::deserialize(from)?.map(Duration::from_millis))
 }
 
 /// The settings that can change while a queue runs, under their names in the config.

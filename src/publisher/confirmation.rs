@@ -52,9 +52,8 @@ impl Future for Submitted {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Ended> {
         let ended = ready!(self.receipt.result.poll_unpin(cx));
         self.is_detached = true;
-        Poll::Ready(
-            ended.unwrap_or_else(|why| Err(PublishError::new(PublishErrorKind::Closed, why))),
-        )
+        let closed = |why| Err(PublishError::new(PublishErrorKind::Closed, why));
+        Poll::Ready(ended.unwrap_or_else(closed))
     }
 }
 

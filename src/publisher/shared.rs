@@ -12,6 +12,7 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 use leveret_core::Time;
 use leveret_core::channel::Purpose;
 use leveret_core::port::Runtime;
+use leveret_core::publish::publisher::PublishResult::Closed;
 use leveret_core::publish::publisher::{Admission, MessageId, PublishResult, Publisher};
 
 use super::{PublishError, PublishErrorKind};
@@ -117,14 +118,7 @@ impl PublisherShared {
                 Some(Admission::Waiting) | None if !messages.is_shut => {
                     (message.placed, placed) = Some(oneshot::channel()).unzip();
                 }
-                _ => {
-                    return Err(PublishError::of(
-                        PublishResult::Closed,
-                        false,
-                        &message.outgoing,
-                        None,
-                    ));
-                }
+                _ => return Err(PublishError::of(Closed, false, &message.outgoing, None)),
             }
             messages.pending.insert(id, message);
             Ok(Receipt { id, result, placed })
@@ -151,7 +145,7 @@ impl PublisherShared {
             _ => Err(PublishError::of(result, was_sent, &message.outgoing, cause)),
         };
         let is_call = message.timeout.is_some();
-        if let (Err(error), PublishResult::Closed, false) = (&ended, result, is_call) {
+        if let (Err(error), Closed, false) = (&ended, result, is_call) {
             lock(&self.unreported).get_or_insert((error.clone(), 0)).1 += 1;
         }
         if let (Err(Err(error)), false) = (message.ended.send(ended), is_call) {
@@ -189,7 +183,7 @@ impl PublisherShared {
             });
             for message in pending.into_values() {
                 let may_be_sent = message.placed.is_none();
-                self.finish(message, PublishResult::Closed, may_be_sent, None);
+                self.finish(message, Closed, may_be_sent, None);
             }
         }
         self.is_shut.store(true, Ordering::SeqCst);

@@ -81,11 +81,12 @@ impl Handle {
     }
 
     /// Never returns. The age of a queue's oldest delivery grows while nothing else happens.
-    pub(super) async fn refresh_meters(&self, runtime: &dyn Runtime) {
-        loop {
+    pub(super) async fn refresh_meters<T>(&self, clock: Option<&dyn Runtime>) -> T {
+        while let Some(runtime) = clock {
             runtime.sleep_until(runtime.now() + Duration::from_secs(1)).await;
             self.queues().iter().for_each(|queue| queue.update_meters());
         }
+        std::future::pending().await
     }
 
     fn queues(&self) -> Vec<Arc<QueueShared>> {

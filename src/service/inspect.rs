@@ -11,7 +11,8 @@ pub use crate::observe::snapshot::{per_second, rounded};
 /// The config as a service with a plain handler on each of its queues would take it. `env_url` is
 /// `AMQP_URL`.
 pub fn resolve(config: &Config, env_url: Option<&str>) -> Result<ServiceSpec, ConfigError> {
-    let plain = |queue| Subscribed { queue, batch: None, confirm_replies: true };
+    let plain =
+        |queue: &str| Subscribed { queue: queue.into(), batch: None, confirm_replies: true };
     match &Vec::from_iter(config.queue_names().map(plain))[..] {
         [] => config.resolve_alone(env_url),
         handlers => config.resolve(handlers, env_url),

@@ -12,7 +12,6 @@ mod signals;
 pub(crate) mod subscriber;
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 
 use futures_lite::future;
@@ -24,7 +23,7 @@ pub use queue_handle::QueueHandle;
 use self::subscriber::{IntoSubscription, Subscription, assemble};
 use crate::base::Error;
 use crate::broker::credentials::{self, Credentials, Provider};
-use crate::config::{Config, Subscribed};
+use crate::config::Config;
 use crate::driver::Environment;
 use crate::handler::States;
 use crate::handler::middleware::{IntoMiddleware, Stack};
@@ -193,12 +192,9 @@ impl Service {
     /// keeps the deadlines, so no handler can hold those up.
     #[cfg(all(feature = "lapin", feature = "signals", feature = "smol"))]
     pub fn run(self) -> Result<(), Error> {
-        let runtime = leveret_smol::Smol::new().map_err(|error| {
-            Error::new(
-                crate::base::ErrorKind::Runtime,
-                format_args!("cannot start threads: {error}"),
-            )
-        })?;
+        let no_threads = |error| format!("cannot start threads: {error}");
+        let runtime = leveret_smol::Smol::new()
+            .map_err(|error| Error::new(crate::ErrorKind::Runtime, no_threads(error)))?;
         leveret_smol::block_on(self.shutdown_on_signals().serve(runtime)).map(drop)
     }
 
@@ -235,14 +231,7 @@ impl Service {
         transport: Arc<dyn Transport>,
         is_rabbitmq: bool,
     ) -> Result<Report, Error> {
-        let queues = assemble(self.subscriptions, &self.states, self.middleware)?;
-        let subscribed: Vec<_> = (queues.iter())
-            .map(|queue| Subscribed {
-                queue: &queue.queue,
-                batch: queue.batch,
-                confirm_replies: queue.confirm_replies,
-            })
-            .collect();
+        let (subscribed, work) = assemble(self.subscriptions, &self.states, self.middleware)?;
         let spec = self.config.resolve(&subscribed, env_url().as_deref())?;
         if is_rabbitmq {
             spec.check_brokers()?;
@@ -250,26 +239,14 @@ impl Service {
         let is_simulated = self.observer.is_some();
         self.end.incident_file =
             spec.recorder.clone().filter(|_| !is_simulated).map(|(_, file)| file);
-        // A reply queue that this service subscribes to may be about to be declared.
-        let is_foreign = |name: &String| spec.queues.iter().all(|queue| queue.name != *name);
-        let handlers = (queues.into_iter())
-            .map(|it| (it.work, it.reply_queues.into_iter().filter(is_foreign).collect()))
-            .collect();
 
         let (handle, login) = (&self.end.handle, (transport, self.provider));
         let service = Arc::clone(&handle.service);
         let environment =
             Environment::new(spec, Arc::clone(&runtime), login, service, self.publisher.shared());
-        let refresh_meters = async {
-            if cfg!(feature = "metrics") && !is_simulated {
-                handle.refresh_meters(&*runtime).await;
-            }
-            future::pending().await
-        };
-        let serving = pin!(future::or(
-            environment.serve(handlers, &self.publisher, self.observer),
-            refresh_meters
-        ));
+        let serving = environment.serve(work, &self.publisher, self.observer);
+        let has_meters = cfg!(feature = "metrics") && !is_simulated;
+        let serving = future::or(serving, handle.refresh_meters(has_meters.then_some(&*runtime)));
         #[cfg(feature = "signals")]
         if self.signals {
             return signals::shutting_down(handle, serving).await;

@@ -9,7 +9,7 @@ use super::env_url;
 use crate::base::Error;
 use crate::broker::credentials::{self, Credentials, Provider};
 use crate::config::{Config, ServiceSpec};
-use crate::driver::Environment;
+use crate::driver::{Connector, Environment};
 use crate::publisher::{Publisher, ShutOnDrop};
 
 /// Starts a [`Publisher`] that has a connection of its own, which it makes for its first message.
@@ -59,7 +59,7 @@ impl PublisherBuilder {
     pub fn start(self, runtime: impl Runtime) -> Result<Publisher, Error> {
         let spec = self.config.resolve_alone(env_url().as_deref())?;
         spec.check_brokers()?;
-        Ok(self.launch(spec, Arc::new(runtime), Arc::new(leveret_lapin::Lapin::new())))
+        Ok(launch(spec, Arc::new(runtime), (Arc::new(leveret_lapin::Lapin::new()), self.provider)))
     }
 
     /// The same as `start`, over another transport. The config need not name a broker.
@@ -69,27 +69,22 @@ impl PublisherBuilder {
         transport: impl Transport,
     ) -> Result<Publisher, Error> {
         let spec = self.config.resolve_alone(env_url().as_deref())?;
-        Ok(self.launch(spec, Arc::new(runtime), Arc::new(transport)))
+        Ok(launch(spec, Arc::new(runtime), (Arc::new(transport), self.provider)))
     }
+}
 
-    fn launch(
-        self,
-        spec: ServiceSpec,
-        runtime: Arc<dyn Runtime>,
-        transport: Arc<dyn Transport>,
-    ) -> Publisher {
-        let (shared, login) = (ShutOnDrop::default(), (transport, self.provider));
-        let publisher = Publisher::new(&shared, false);
-        let environment =
-            Environment::new(spec, Arc::clone(&runtime), login, Arc::default(), &shared.0);
-        runtime.spawn(Box::pin(async move {
-            environment.supervise(&shared.0).await;
-            // The sockets are shut before whoever awaits the close is woken.
-            drop(environment);
-            drop(shared);
-        }));
-        publisher
-    }
+fn launch(spec: ServiceSpec, runtime: Arc<dyn Runtime>, connector: Connector) -> Publisher {
+    let shared = ShutOnDrop::default();
+    let publisher = Publisher::new(&shared, false);
+    let environment =
+        Environment::new(spec, Arc::clone(&runtime), connector, Arc::default(), &shared.0);
+    runtime.spawn(Box::pin(async move {
+        environment.supervise(&shared.0).await;
+        // The sockets are shut before whoever awaits the close is woken.
+        drop(environment);
+        drop(shared);
+    }));
+    publisher
 }
 
 impl fmt::Debug for PublisherBuilder {

@@ -66,10 +66,8 @@ impl QueueHandle {
 
     /// Changes `rate_limit` at once, and keeps the config's `rate_burst`.
     pub fn set_rate_limit(&self, per_second: impl Into<f64>) -> Result<(), ConfigError> {
-        let burst = self
-            .running()
-            .and_then(|it| it.spec.settings.rate_limit)
-            .map_or(1, |it| it.burst.get());
+        let configured = self.running().and_then(|queue| queue.spec.settings.rate_limit);
+        let burst = configured.map_or(1, |rate| rate.burst.get());
         self.change(|queue| queue.rate_limit(per_second).rate_burst(burst))
     }
 

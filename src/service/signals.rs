@@ -24,7 +24,8 @@ pub(super) async fn shutting_down(
     })?;
     match select(signals.next(), pin!(service)).await {
         Either::Left((signal, service)) => {
-            tracing::info!(signal = ?signal.and_then(Result::ok), "shutting down");
+            let signal = signal.and_then(Result::ok).map(tracing::field::debug);
+            tracing::info!(signal, "shutting down");
             handle.shutdown();
             service.await
         }

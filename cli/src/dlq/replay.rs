@@ -9,7 +9,7 @@ use clap::ArgGroup;
 use leveret::inspect::for_replay;
 use leveret_core::message::Message;
 use leveret_core::port::{Event, Fault, Flaw, Request};
-use leveret_core::publish::{ConfirmTracker, Confirmed, Size};
+use leveret_core::publish::{ConfirmTracker, Size};
 use leveret_core::{Confirm, FaultKind, Tag, Time};
 use serde::Serialize;
 
@@ -173,38 +173,27 @@ impl Tally {
         let (mut tracker, start) = (ConfirmTracker::new(NonZeroU16::MAX, timeout), Instant::now());
         let now = || Time::ZERO + start.elapsed();
         for (&tag, copy) in &copies {
-            tracker.push(
-                now(),
-                tag,
-                Size::of_one(copy.body.len().try_into().unwrap_or(u32::MAX)),
-                false,
-            );
+            tracker.push(now(), tag, Size::of_one(copy.body.len()), false);
         }
         while tracker.owners().next().is_some() {
-            while let Some((id, tag)) = tracker.poll_send(now()) {
-                copies
-                    .remove(&tag)
-                    .into_iter()
-                    .for_each(|copy| channel.port.publish(id, copy, true));
+            while let Some((id, tag)) = tracker.poll_send(now())
+                && let Some(copy) = copies.remove(&tag)
+            {
+                channel.port.publish(id, copy, true);
             }
             // The tracker would wait out an alarm, and a command must end.
-            match channel
-                .next(tracker.confirm_deadline().map_or(timeout, |time| time.since(now())))
-                .await?
-            {
-                Some(Event::Confirmed(id, confirm)) => match tracker.on_confirm(now(), id, confirm)
-                {
-                    Some(Confirmed { owner, confirm: Confirm::Taken, .. }) => {
-                        self.replayed += 1;
-                        taken.extend(owner);
+            let wait = tracker.confirm_deadline().map_or(timeout, |time| time.since(now()));
+            match channel.next(wait).await? {
+                Some(Event::Confirmed(id, confirm)) => {
+                    let Some(confirmed) = tracker.on_confirm(now(), id, confirm) else { continue };
+                    self.replayed += u32::from(confirm == Confirm::Taken);
+                    match confirm {
+                        Confirm::Taken => taken.extend(confirmed.owner),
+                        Confirm::Nacked => self.leave(Left::QueueFull),
+                        Confirm::Returned => self.leave(Left::QueueMissing),
+                        Confirm::Unsendable => self.leave(Left::Uncopyable),
                     }
-                    Some(Confirmed { confirm: Confirm::Nacked, .. }) => self.leave(Left::QueueFull),
-                    Some(Confirmed { confirm: Confirm::Returned, .. }) => {
-                        self.leave(Left::QueueMissing)
-                    }
-                    Some(_) => self.leave(Left::Uncopyable),
-                    None => {}
-                },
+                }
                 Some(Event::Blocked(is_blocked)) => tracker.set_blocked(now(), is_blocked),
                 Some(_) => {}
                 None if tracker.is_blocked() => {

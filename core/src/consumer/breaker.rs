@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::Circuit::{Closed, Probing, Tripped};
 use super::{Breaker, Verdict};
 use crate::Time;
 use crate::channel::SHORTEST_WAIT;
@@ -21,7 +22,7 @@ pub enum Circuit {
     Probing { from: Time, pause: Duration, is_running: bool },
 }
 
-const CLOSED: Circuit = Circuit::Closed { failures: 0, batch_failed: false };
+const CLOSED: Circuit = Closed { failures: 0, batch_failed: false };
 
 /// Counts the jobs in a row that end in a retry. Without settings, it stays closed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ impl CircuitBreaker {
     }
 
     pub fn is_closed(&self) -> bool {
-        matches!(self.circuit, Circuit::Closed { .. })
+        matches!(self.circuit, Closed { .. })
     }
 
     pub fn reset(&mut self) {
@@ -48,14 +49,14 @@ impl CircuitBreaker {
     }
 
     pub fn set_probe_running(&mut self, running: bool) {
-        if let Circuit::Probing { is_running, .. } = &mut self.circuit {
+        if let Probing { is_running, .. } = &mut self.circuit {
             *is_running = running;
         }
     }
 
     /// Makes the present pause last at least until `time`.
     pub fn pause_until(&mut self, time: Time) {
-        if let Circuit::Tripped { until, .. } = &mut self.circuit {
+        if let Tripped { until, .. } = &mut self.circuit {
             *until = time.max(*until);
         }
     }
@@ -65,9 +66,9 @@ impl CircuitBreaker {
     /// or a standby consumer would otherwise never be ready again.
     pub fn due(&self, empty_since: Option<Time>) -> Option<Time> {
         match self.circuit {
-            Circuit::Closed { .. } => None,
-            Circuit::Tripped { until, .. } => Some(until),
-            Circuit::Probing { from, .. } => {
+            Closed { .. } => None,
+            Tripped { until, .. } => Some(until),
+            Probing { from, .. } => {
                 Some(empty_since?.max(from) + self.settings?.max_pause.max(SHORTEST_PROBE))
             }
         }
@@ -75,9 +76,7 @@ impl CircuitBreaker {
 
     pub fn on_due(&mut self, now: Time) {
         self.circuit = match self.circuit {
-            Circuit::Tripped { pause, .. } => {
-                Circuit::Probing { from: now, pause, is_running: false }
-            }
+            Tripped { pause, .. } => Probing { from: now, pause, is_running: false },
             _ => CLOSED,
         };
     }
@@ -90,34 +89,26 @@ impl CircuitBreaker {
         let Some(settings) = self.settings else { return false };
         let tripped = |pause: Duration, by_probe| {
             let pause = pause.min(settings.max_pause).max(SHORTEST_WAIT);
-            Circuit::Tripped { until: now + pause, pause, by_probe }
+            Tripped { until: now + pause, pause, by_probe }
         };
         let succeeded = matches!(verdict, Verdict::Ack | Verdict::Reply(_) | Verdict::Emit { .. });
         let batch_failed = matches!(verdict, Verdict::Retry { .. })
-            || matches!(self.circuit, Circuit::Closed { batch_failed: true, .. });
+            || matches!(self.circuit, Closed { batch_failed: true, .. });
         let failed = batch_failed && ends_job;
+        let was_closed = self.is_closed();
         self.circuit = match self.circuit {
-            Circuit::Closed { .. } | Circuit::Probing { is_running: true, .. } if succeeded => {
-                CLOSED
+            Closed { .. } | Probing { is_running: true, .. } if succeeded => CLOSED,
+            Closed { failures, .. } if !failed => Closed { failures, batch_failed },
+            Closed { failures, .. } if failures < settings.failures.get() - 1 => {
+                Closed { failures: failures + 1, batch_failed: false }
             }
-            Circuit::Closed { failures, .. } if !failed => {
-                Circuit::Closed { failures, batch_failed }
-            }
-            Circuit::Closed { failures, .. } if failures < settings.failures.get() - 1 => {
-                Circuit::Closed { failures: failures + 1, batch_failed: false }
-            }
-            Circuit::Closed { .. } => {
-                self.circuit = tripped(settings.pause, false);
-                return true;
-            }
-            Circuit::Probing { pause, is_running: true, .. } if failed => {
+            Closed { .. } => tripped(settings.pause, false),
+            Probing { pause, is_running: true, .. } if failed => {
                 tripped(pause.saturating_mul(2), true)
             }
-            Circuit::Probing { from, pause, .. } => {
-                Circuit::Probing { from, pause, is_running: false }
-            }
-            tripped @ Circuit::Tripped { .. } => tripped,
+            Probing { from, pause, .. } => Probing { from, pause, is_running: false },
+            unchanged @ Tripped { .. } => unchanged,
         };
-        false
+        was_closed && !self.is_closed()
     }
 }

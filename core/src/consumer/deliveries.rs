@@ -1,22 +1,16 @@
 //! A delivery's path through the consumer: arrival, claim, verdict, publish and settlement.
 
-use super::policy::{Case, Decision};
-use super::publishes::Published;
+use super::policy::{Decision, FailurePolicy};
+use super::publishes::{Output, Published};
 use super::window::{Disposition, Stage};
 use super::{
-    Action, Address, Arrival, Consumer, EndReason, Intake, Publication, PublishFailure, SlotId,
-    SlotUpdate, Terminal, Ticket, Verdict,
+    Action, Arrival, Consumer, EndReason, FailedPublish, Intake, Publication, PublishFailure,
+    SlotId, SlotUpdate, Terminal, Ticket, Verdict,
 };
-use crate::channel::{ChannelEvent, Generation};
 use crate::{Settlement, Time};
 
 impl Consumer {
-    pub(super) fn on_delivered(
-        &mut self,
-        now: Time,
-        arrival: &Arrival,
-        is_withheld: bool,
-    ) -> SlotUpdate {
+    pub(super) fn on_arrival(&mut self, now: Time, arrival: &Arrival, is_read: bool) -> SlotUpdate {
         if !self.channel.is_subscribed(arrival.generation) {
             return self.stale();
         }
@@ -33,7 +27,7 @@ impl Consumer {
             self.window.move_to(id, Stage::Returning);
         } else if arrival.bytes > self.settings.max_message_bytes {
             self.window.settle(id, Disposition::Oversize);
-        } else if is_withheld {
+        } else if !is_read {
             self.window.settle(id, Disposition::Unreadable);
         } else {
             if stage == Stage::Held {
@@ -104,24 +98,9 @@ impl Consumer {
             self.window.settle(id, Disposition::Handled);
             return SlotUpdate::Release(id);
         }
-        let attempt = self.window[id].attempt;
-        let case = Case { settings: &self.settings, attempt, counters: &mut self.counters };
-        let decision = self.policy.after_verdict(case, verdict);
+        let decision = self.policy(id).after_verdict(verdict);
         let reply = if let Verdict::Emit { reply, .. } = verdict { reply } else { None };
-        self.apply(now, id, decision, (reply, output_bytes))
-    }
-
-    pub(super) fn on_publisher_event(
-        &mut self,
-        now: Time,
-        generation: Generation,
-        event: ChannelEvent,
-    ) -> SlotUpdate {
-        if !self.publishes.channel().lifecycle().is_current(generation) {
-            return self.stale();
-        }
-        let published = self.publishes.handle(now, &self.settings, &mut self.counters, event);
-        self.on_published(now, published)
+        self.apply(now, id, decision, Output { reply, bytes: output_bytes })
     }
 
     pub(super) fn on_published(&mut self, now: Time, published: Option<Published>) -> SlotUpdate {
@@ -129,57 +108,44 @@ impl Consumer {
             None => return SlotUpdate::Unchanged,
             Some(Published::Partly(id)) => return SlotUpdate::Keep(id),
             Some(Published::Wholly(id, disposition)) => (id, Decision::Settle(disposition)),
-            Some(Published::Failed(failed)) => {
-                if let (Publication::Copy { target, .. }, PublishFailure::Returned) =
-                    (failed.publication, failed.failure)
+            Some(Published::Failed(FailedPublish { slot, publication, failure, .. })) => {
+                if let Publication::Copy { target, .. } = publication
+                    && failure == PublishFailure::Returned
                 {
                     self.channel.note_missing(target);
                 }
-                let attempt = self.window[failed.slot].attempt;
-                let case = Case { settings: &self.settings, attempt, counters: &mut self.counters };
-                (
-                    failed.slot,
-                    self.policy.after_failed_publish(case, failed.publication, failed.failure),
-                )
+                (slot, self.policy(slot).after_failed_publish(publication, failure))
             }
         };
-        self.apply(now, id, decision, (None, 0))
+        self.apply(now, id, decision, Output::default())
     }
 
-    /// Carries out the policy's decision. `output` is what [`Publishes::start`] takes of a handler's
-    /// messages.
-    ///
-    /// [`Publishes::start`]: super::publishes::Publishes::start
-    fn apply(
-        &mut self,
-        now: Time,
-        id: SlotId,
-        decision: Decision,
-        output: (Option<Address>, u32),
-    ) -> SlotUpdate {
+    fn policy(&mut self, id: SlotId) -> FailurePolicy<'_> {
+        let Self { settings, window, counters, retry_jitter, .. } = self;
+        FailurePolicy { settings, attempt: window[id].attempt, counters, random: retry_jitter }
+    }
+
+    /// Carries out the policy's decision.
+    fn apply(&mut self, now: Time, id: SlotId, decision: Decision, output: Output) -> SlotUpdate {
         let Self { settings, window, publishes, .. } = self;
-        let is_stopping = self.shutdown.has_started();
-        if decision == Decision::Stall && !is_stopping && publishes.stall(now, settings, window, id)
+        let (is_stopping, delays) = (self.shutdown.has_started(), &settings.retry_delays);
+        if decision == Decision::Stall && !is_stopping && !publishes.has_waited_out(now, id, delays)
         {
+            publishes.stall(now, window, id);
             return SlotUpdate::Keep(id);
         }
         publishes.remove(id);
         match decision {
             Decision::Settle(disposition) => window.settle(id, disposition),
             Decision::Publish(publication) => {
-                publishes.start(now, window, id, publication, output);
+                publishes.start(now, window, id, (publication, output));
                 return SlotUpdate::Keep(id);
             }
             Decision::Delay(_) | Decision::Stall if is_stopping => {
                 window.move_to(id, Stage::Returning)
             }
             Decision::Delay(bucket) => {
-                self.retry_timers.start(
-                    window,
-                    id,
-                    bucket,
-                    now + settings.retry_delays.delay(bucket),
-                );
+                self.retry_timers.start(window, id, bucket, now + delays.delay(bucket));
                 if settings.keyed || settings.breaker.is_some() {
                     return SlotUpdate::Keep(id);
                 }
@@ -221,7 +187,7 @@ impl Consumer {
             matches!(publication, Publication::Reply(_)) && !self.settings.confirm_replies;
         if release {
             self.counters.replied += 1;
-            self.apply(now, slot, Decision::Settle(Disposition::Handled), (None, 0));
+            self.apply(now, slot, Decision::Settle(Disposition::Handled), Output::default());
         }
         Some(Action::Publish { id, generation, slot, publication, attempt, release })
     }
@@ -244,15 +210,11 @@ impl Consumer {
         loop {
             let tag = self.window[slot].tag;
             self.close_slot(now, slot, self.window[slot].disposition);
-            match self.window.oldest_if_acking() {
-                Some(next) => (slot, multiple) = (next, true),
-                None => {
-                    return Some(Action::Settle {
-                        settlement: Settlement::Ack { tag, multiple },
-                        slot,
-                    });
-                }
-            }
+            let Some(next) = self.window.oldest_if_acking() else {
+                let settlement = Settlement::Ack { tag, multiple };
+                return Some(Action::Settle { settlement, slot });
+            };
+            (slot, multiple) = (next, true);
         }
     }
 
@@ -271,11 +233,8 @@ impl Consumer {
         use Disposition::{Abandoned, Requeued, Returned};
         self.counters.count(disposition);
         self.flow.0.on_settled(now, &self.window);
-        self.intake.on_settled(
-            now,
-            &self.window,
-            !matches!(disposition, Requeued | Returned | Abandoned),
-        );
+        let is_for_good = !matches!(disposition, Requeued | Returned | Abandoned);
+        self.intake.on_settled(now, &self.window, is_for_good);
         self.dispatcher.on_closed(now, &mut self.window, id);
         self.window.close(id);
     }

@@ -112,29 +112,20 @@ impl FlowStats {
 
     /// The limit on a queue that takes work.
     pub fn bottleneck(&self, now: Time, window: &Window, dispatcher: &Dispatcher) -> Bottleneck {
-        let has_job = dispatcher.full_jobs(now, window) > 0;
-        let otherwise =
-            if window.runnable() > 0 && !has_job { Bottleneck::Batch } else { Bottleneck::NoWork };
-        (has_job.then(|| self.limit_on_starts(now, window, dispatcher)).flatten())
-            .or_else(|| limit_on_keys(window))
-            .or_else(|| self.limit_on_window(now, window))
-            .unwrap_or(otherwise)
-    }
-
-    fn limit_on_starts(
-        &self,
-        now: Time,
-        window: &Window,
-        dispatcher: &Dispatcher,
-    ) -> Option<Bottleneck> {
-        let has_permit = dispatcher.free_permits(window) > 0;
-        let has_limit = dispatcher.limits(window).rate_limit.is_some();
-        if self.was_rate_limited && has_limit || has_permit && dispatcher.is_rate_limited(now) {
-            return Some(Bottleneck::RateLimit);
-        }
+        let (has_job, has_permit) =
+            (dispatcher.full_jobs(now, window) > 0, dispatcher.free_permits(window) > 0);
+        let has_rate_limit = dispatcher.limits(window).rate_limit.is_some();
+        let waits_for_rate = self.was_rate_limited && has_rate_limit
+            || has_permit && dispatcher.is_rate_limited(now);
         let has_spare = self.idle_at.is_some_and(|at| now <= at + self.round_trip + SPARE_TIME);
         let keys_wait = has_permit && window.count(Stage::BehindKey) > 0;
-        (!has_spare && !keys_wait).then_some(Bottleneck::Permits)
+        let otherwise = match (has_job, window.runnable()) {
+            (true, _) if waits_for_rate => return Bottleneck::RateLimit,
+            (true, _) if !has_spare && !keys_wait => return Bottleneck::Permits,
+            (false, 1..) => Bottleneck::Batch,
+            _ => Bottleneck::NoWork,
+        };
+        limit_on_keys(window).or(self.limit_on_window(now, window)).unwrap_or(otherwise)
     }
 
     fn limit_on_window(&self, now: Time, window: &Window) -> Option<Bottleneck> {

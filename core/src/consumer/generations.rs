@@ -8,19 +8,11 @@ use super::retry_delays::RetryTimers;
 use super::window::{Disposition, Stage, Window};
 use super::{Action, Consumer, Intake, Terminal};
 use crate::Time;
-use crate::channel::{ChannelEvent, Generation, Role, State, Step};
+use crate::channel::{ChannelEvent, Role, State, Step};
 
 impl Consumer {
-    pub(super) fn on_consumer_event(
-        &mut self,
-        now: Time,
-        generation: Generation,
-        event: ChannelEvent,
-    ) {
-        if !self.channel.expects(generation, event) {
-            self.stale();
-            return;
-        }
+    /// The consuming channel has an event that it expects.
+    pub(super) fn on_consumer_event(&mut self, now: Time, event: ChannelEvent) {
         let done =
             self.channel.lifecycle().awaited_step().filter(|_| event == ChannelEvent::StepDone);
         if let Some(terminal) = self.change_channel(now, |channel| channel.handle(now, event)) {
@@ -123,15 +115,13 @@ impl Consumer {
         if let Some(forget) = self.poll_forget() {
             return Some(forget);
         }
-        let (role, command, lifecycle) = match self.channel.poll_command(now) {
-            Some(command) => (Role::Consumer, command, self.channel.lifecycle()),
-            None => (
-                Role::Publisher,
-                self.publishes.poll_command(now)?,
-                self.publishes.channel().lifecycle(),
-            ),
-        };
-        Some(Action::Channel { role, generation: lifecycle.generation(), command })
+        if let Some(command) = self.channel.poll_command(now) {
+            let generation = self.channel.lifecycle().generation();
+            return Some(Action::Channel { role: Role::Consumer, generation, command });
+        }
+        let command = self.publishes.poll_command(now)?;
+        let generation = self.publishes.channel().lifecycle().generation();
+        Some(Action::Channel { role: Role::Publisher, generation, command })
     }
 
     pub(super) fn poll_forget(&mut self) -> Option<Action> {

@@ -218,12 +218,13 @@ fn returns_can_reorder(settings: &Settings) -> bool {
 }
 
 /// An open breaker must return its window before each ack timeout. Once a message has spent two
-/// thirds of its delivery limit, each further return is followed by a pause twice as long.
+/// thirds of its delivery limit, each further return is followed by a pause twice as long, up to
+/// about 21 hours.
 fn pause_to_save_limit(view: View<'_>) -> Option<Duration> {
     let returns = view.window.open_slots().map(|id| view.window[id].returns).max()?;
     let limit = view.settings.delivery_limit?;
     let doublings = returns.saturating_add(1).checked_sub(limit - limit / 3)?;
-    Some(LONGEST_HOLD.saturating_mul(2u32.saturating_pow(doublings)))
+    Some(LONGEST_HOLD * (1 << doublings.min(6)))
 }
 
 fn up_since(view: View<'_>) -> Option<Time> {

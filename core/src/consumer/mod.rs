@@ -85,7 +85,6 @@ use self::counters::UNREACHABLE_TOTAL;
 use self::diagnosis::FlowStats;
 use self::dispatcher::Dispatcher;
 use self::intake::{IntakeControl, View};
-use self::policy::FailurePolicy;
 use self::publishes::Publishes;
 use self::retry_delays::RetryTimers;
 use self::shutdown::Shutdown;
@@ -101,7 +100,7 @@ pub struct Consumer {
     settings: Settings,
     window: Window,
     dispatcher: Dispatcher,
-    policy: FailurePolicy,
+    retry_jitter: Random,
     retry_timers: RetryTimers,
     publishes: Publishes,
     channel: ConsumeChannel,
@@ -127,7 +126,7 @@ impl Consumer {
             retry_timers: RetryTimers::new(&settings.retry_delays, settings.prefetch_count.get()),
             channel: ConsumeChannel::new(&settings, seeds.draw()),
             publishes: Publishes::new(&settings, [seeds.draw(), seeds.draw()]),
-            policy: FailurePolicy::new(seeds.draw()),
+            retry_jitter: Random::new(seeds.draw()),
             is_forget_due: false,
             intake: IntakeControl::new(&settings),
             shutdown: Shutdown::default(),
@@ -141,17 +140,23 @@ impl Consumer {
     #[inline(always)]
     pub fn handle(&mut self, now: Time, input: Input) -> SlotUpdate {
         match input {
-            Input::Delivered(arrival) => return self.on_delivered(now, &arrival, false),
-            Input::Withheld(arrival) => return self.on_delivered(now, &arrival, true),
+            Input::Delivered(arrival) => return self.on_arrival(now, &arrival, true),
+            Input::Withheld(arrival) => return self.on_arrival(now, &arrival, false),
             Input::Finished { ticket, verdict, output_bytes } => {
                 return self.on_finished(now, ticket, verdict, output_bytes);
             }
-            Input::Channel { role: Role::Publisher, generation, event } => {
-                return self.on_publisher_event(now, generation, event);
+            Input::Channel { role: Role::Consumer, generation, event }
+                if self.channel.expects(generation, event) =>
+            {
+                self.on_consumer_event(now, event);
             }
-            Input::Channel { role: Role::Consumer, generation, event } => {
-                self.on_consumer_event(now, generation, event);
+            Input::Channel { role: Role::Publisher, generation, event }
+                if self.publishes.channel().lifecycle().is_current(generation) =>
+            {
+                let published = self.publishes.handle(now, &mut self.counters, event);
+                return self.on_published(now, published);
             }
+            Input::Channel { .. } => return self.stale(),
             Input::Shutdown => self.stop(now, None),
             Input::WorkerLost => self.stop(now, Some(Terminal::WorkerLost)),
             Input::Control(Control::Pause) => self.intake.pause(),

@@ -2,8 +2,6 @@
 
 use core::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::window::Disposition;
 use super::{
     Address, Cause, Counters, OnFailure, Publication, PublishFailure, Settings, Terminal, Verdict,
@@ -28,40 +26,34 @@ pub enum Decision {
     Stop(Terminal),
 }
 
-/// Chooses a [`Decision`] from the queue's settings and the delivery's try. Its only state is the
-/// source of the retry delays' jitter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct FailurePolicy(Random);
-
-/// What the policy needs to know of the delivery at hand.
-pub struct Case<'a> {
+/// Chooses the [`Decision`] for one delivery. It keeps no state of its own.
+pub struct FailurePolicy<'a> {
     pub settings: &'a Settings,
+    /// Which try of the delivery this is.
     pub attempt: u32,
     pub counters: &'a mut Counters,
+    /// The source of the retry delays' jitter.
+    pub random: &'a mut Random,
 }
 
-impl FailurePolicy {
-    pub fn new(seed: u64) -> Self {
-        Self(Random::new(seed))
-    }
-
-    pub fn after_verdict(&mut self, case: Case<'_>, verdict: Verdict) -> Decision {
+impl FailurePolicy<'_> {
+    pub fn after_verdict(self, verdict: Verdict) -> Decision {
         match verdict {
             Verdict::Ack => Decision::Settle(Disposition::Handled),
             Verdict::Reply(Address::Missing) => {
-                case.counters.undeliverable += 1;
+                self.counters.undeliverable += 1;
                 Decision::Settle(Disposition::Handled)
             }
             Verdict::Reply(address) => Decision::Publish(Publication::Reply(address)),
             Verdict::Emit { messages, .. } if messages.get() > MAX_PARTS => {
-                dead_letter(case.settings, Cause::Reply(PublishFailure::Unsendable))
+                self.dead_letter(Cause::Reply(PublishFailure::Unsendable))
             }
             Verdict::Emit { messages, reply } => {
-                case.counters.undeliverable += u64::from(reply == Some(Address::Missing));
+                self.counters.undeliverable += u64::from(reply == Some(Address::Missing));
                 Decision::Publish(Publication::Emit { messages })
             }
-            Verdict::Retry { cause, after } => self.retry(case, cause, after),
-            Verdict::DeadLetter(cause) => dead_letter(case.settings, cause),
+            Verdict::Retry { cause, after } => self.retry(cause, after),
+            Verdict::DeadLetter(cause) => self.dead_letter(cause),
             Verdict::Drop => Decision::Settle(Disposition::Dropped),
             Verdict::Fatal => Decision::Stop(Terminal::Fatal),
             Verdict::Interrupted => Decision::Stop(Terminal::WorkerLost),
@@ -69,8 +61,7 @@ impl FailurePolicy {
     }
 
     pub fn after_failed_publish(
-        &mut self,
-        case: Case<'_>,
+        self,
         publication: Publication,
         failure: PublishFailure,
     ) -> Decision {
@@ -81,53 +72,47 @@ impl FailurePolicy {
             // A copy gets a 406 only for a body over the broker's `max_message_size`. The broker's
             // own dead-letter route takes such a message whole.
             (Publication::Copy { .. }, Unsendable | Refused(FaultKind::PreconditionFailed))
-                if case.settings.managed =>
+                if self.settings.managed =>
             {
                 Decision::Settle(Disposition::Rejected)
             }
             (Publication::Copy { cause, lossy: false, .. }, Unsendable) => {
-                Decision::Publish(Publication::Copy {
-                    target: Target::DeadLetter,
-                    cause,
-                    lossy: true,
-                })
+                copy(Target::DeadLetter, cause, true)
             }
             (Publication::Copy { .. }, _) => Decision::Stall,
-            (_, Unsendable) => dead_letter(case.settings, Cause::Reply(failure)),
-            _ => self.retry(case, Cause::Reply(failure), None),
+            (_, Unsendable) => self.dead_letter(Cause::Reply(failure)),
+            _ => self.retry(Cause::Reply(failure), None),
         }
     }
 
-    fn retry(&mut self, case: Case<'_>, cause: Cause, after: Option<Duration>) -> Decision {
-        let Case { settings, attempt, counters } = case;
+    fn retry(self, cause: Cause, after: Option<Duration>) -> Decision {
+        let Self { settings, attempt, .. } = self;
         if settings.on_failure == OnFailure::Handoff && attempt > settings.retries.into() {
-            return dead_letter(settings, cause);
+            return self.dead_letter(cause);
         }
         let delays = &settings.retry_delays;
         let bucket = match after {
-            None => delays.after(attempt, self.0.draw()),
+            None => delays.after(attempt, self.random.draw()),
             Some(wanted) => delays.at_least(wanted).unwrap_or_else(|| {
-                counters.delays_shortened += 1;
+                self.counters.delays_shortened += 1;
                 delays.longest()
             }),
         };
         if settings.retries_in_buckets() {
-            Decision::Publish(Publication::Copy {
-                target: Target::Bucket(bucket),
-                cause,
-                lossy: false,
-            })
+            copy(Target::Bucket(bucket), cause, false)
         } else {
             Decision::Delay(bucket)
         }
     }
+
+    fn dead_letter(self, cause: Cause) -> Decision {
+        match self.settings.on_failure {
+            OnFailure::Handoff => copy(Target::DeadLetter, cause, false),
+            OnFailure::Reject => Decision::Settle(Disposition::Rejected),
+        }
+    }
 }
 
-fn dead_letter(settings: &Settings, cause: Cause) -> Decision {
-    match settings.on_failure {
-        OnFailure::Handoff => {
-            Decision::Publish(Publication::Copy { target: Target::DeadLetter, cause, lossy: false })
-        }
-        OnFailure::Reject => Decision::Settle(Disposition::Rejected),
-    }
+fn copy(target: Target, cause: Cause, lossy: bool) -> Decision {
+    Decision::Publish(Publication::Copy { target, cause, lossy })
 }

@@ -4,20 +4,29 @@ use serde::{Deserialize, Serialize};
 
 use super::intake::LONGEST_HOLD;
 use super::window::{Disposition, Stage, Window};
-use super::{Address, Counters, FailedPublish, Publication, PublishFailure, Settings, SlotId};
+use super::{
+    Address, Counters, FailedPublish, Publication, PublishFailure, RetryDelays, Settings, SlotId,
+};
 use crate::channel::{Backoff, ChannelEvent, Command, Purpose, Target};
 use crate::list::{Slab, slab_of};
-use crate::publish::{Answer, Confirmed, EntryId, PublishChannel, Size};
+use crate::publish::{Answer, Confirmed, EntryId, MAX_PARTS, PublishChannel, Size};
 use crate::random::Random;
 use crate::{Confirm, PublishId, Time};
+
+/// What is known of a handler's reply and emitted messages, beside their [`Publication`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Output {
+    /// The address of the last message, if that is a reply.
+    pub reply: Option<Address>,
+    /// The length of their bodies.
+    pub bytes: u32,
+}
 
 /// What one delivery has to publish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Pending {
     publication: Publication,
-    bytes: u32,
-    /// The address of the last message, if that is a reply.
-    reply: Option<Address>,
+    output: Output,
     /// Present while the slot is in [`Stage::Publishing`].
     entry: Option<EntryId>,
     last_failure: Option<PublishFailure>,
@@ -39,34 +48,30 @@ pub enum Published {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Publishes {
     channel: PublishChannel<SlotId>,
-    failures: Failures,
+    slots: Slots,
+    confirms_replies: bool,
     /// All stalled publishes are tried again at this one time.
     stalled_until: Time,
     backoff: Backoff,
 }
 
-/// The slots' publishes with their failures, apart from the channel so that it can report to them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Failures {
+/// Each slot's publish. They are apart from the channel, so that it can report failures to them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Slots {
     pending: Slab<Option<Pending>>,
-    /// How many of those have failed at least once.
-    count: u16,
-    latest: Option<FailedPublish>,
+    /// How many of those have failed at least once, and how many failures there have ever been.
+    failing: u16,
+    failures: u64,
+    last_failure: Option<FailedPublish>,
 }
 
-impl Failures {
-    fn note(
-        &mut self,
-        counters: &mut Counters,
-        slot: SlotId,
-        failure: PublishFailure,
-        part: Option<u16>,
-    ) -> Option<FailedPublish> {
-        let pending = self.pending[slot.index()].as_mut()?;
-        self.count += u16::from(pending.last_failure.replace(failure).is_none());
-        counters.failed_publishes += 1;
-        self.latest = Some(FailedPublish { slot, publication: pending.publication, failure, part });
-        self.latest
+impl Slots {
+    fn fail(&mut self, slot: SlotId, why: PublishFailure, part: Option<u16>) -> Option<Published> {
+        let Pending { publication, last_failure, .. } = self.pending[slot.index()].as_mut()?;
+        self.failing += u16::from(last_failure.replace(why).is_none());
+        let failed = FailedPublish { slot, publication: *publication, failure: why, part };
+        (self.failures, self.last_failure) = (self.failures.saturating_add(1), Some(failed));
+        Some(Published::Failed(failed))
     }
 }
 
@@ -75,7 +80,8 @@ impl Publishes {
         let (window, timeouts) = (settings.prefetch_count, &settings.timeouts);
         Self {
             channel: PublishChannel::new(Purpose::Publishing, window, timeouts, channel_seed),
-            failures: Failures { pending: slab_of(None, window.get()), count: 0, latest: None },
+            slots: Slots { pending: slab_of(None, window.get()), ..Slots::default() },
+            confirms_replies: settings.confirm_replies,
             stalled_until: Time::ZERO,
             backoff: Backoff::new(timeouts, Random::new(backoff_seed)),
         }
@@ -84,91 +90,74 @@ impl Publishes {
     /// Fits it to a new, empty window.
     pub fn resize(&mut self, window: &Window) {
         self.channel.set_window(window.capacity());
-        self.failures.pending = slab_of(None, window.capacity().get());
+        self.slots.pending = slab_of(None, window.capacity().get());
     }
 
     pub fn channel(&self) -> &PublishChannel<SlotId> {
         &self.channel
     }
 
-    /// How many deliveries wait on a publish that has failed at least once.
-    pub fn failing(&self) -> u16 {
-        self.failures.count
+    /// How many deliveries wait on a publish that has failed, how many failures there have been in
+    /// all, and the latest.
+    pub fn failures(&self) -> (u16, u64, Option<FailedPublish>) {
+        (self.slots.failing, self.slots.failures, self.slots.last_failure)
     }
 
-    pub fn last_failure(&self) -> Option<FailedPublish> {
-        self.failures.latest
-    }
-
-    /// `reply` is the address of an emit's reply, and `bytes` is the length of the handler's bodies.
+    /// The slot has no publish yet.
     pub fn start(
         &mut self,
         now: Time,
         window: &mut Window,
         id: SlotId,
-        publication: Publication,
-        (reply, bytes): (Option<Address>, u32),
+        due: (Publication, Output),
     ) {
-        self.remove(id);
-        let (reply, bytes) = match publication {
-            Publication::Reply(address) => (Some(address), bytes),
-            Publication::Emit { .. } => (reply.filter(|&it| it != Address::Missing), bytes),
-            Publication::Copy { .. } => (None, window[id].bytes),
-        };
-        self.failures.pending[id.index()] = Some(Pending {
-            publication,
-            bytes,
-            reply,
-            entry: None,
-            last_failure: None,
-            retry_at: None,
-        });
+        let (publication, mut output) = due;
+        match publication {
+            Publication::Reply(address) => output.reply = Some(address),
+            Publication::Emit { .. } => _ = output.reply.take_if(|&mut it| it == Address::Missing),
+            Publication::Copy { .. } => output = Output { reply: None, bytes: window[id].bytes },
+        }
+        let pending =
+            Pending { publication, output, entry: None, last_failure: None, retry_at: None };
+        self.slots.pending[id.index()] = Some(pending);
         self.queue(now, window, id);
     }
 
     /// Forgets the slot's publish, if it has one. Confirms that are still to come are ignored.
     pub fn remove(&mut self, id: SlotId) {
-        let Some(pending) = self.failures.pending[id.index()].take() else { return };
+        let Some(pending) = self.slots.pending[id.index()].take() else { return };
         pending.entry.inspect(|&entry| self.channel.withdraw(entry));
-        self.failures.count -= u16::from(pending.last_failure.is_some());
-        if self.failures.count == 0 {
+        self.slots.failing -= u16::from(pending.last_failure.is_some());
+        if self.slots.failing == 0 {
             self.backoff.reset();
         }
     }
 
-    /// Keeps a failed publish for another try, and returns `false` if the delivery is to be retried
-    /// without it.
+    /// Whether the slot's copy has found its bucket full for as long as that bucket's delay.
     ///
-    /// A bucket that is full may stay so, when its messages wait for room in a main queue that this
-    /// consumer must empty. So a delivery that has waited out its bucket's delay here runs again.
-    pub fn stall(
-        &mut self,
-        now: Time,
-        settings: &Settings,
-        window: &mut Window,
-        id: SlotId,
-    ) -> bool {
-        let Some(pending) = &mut self.failures.pending[id.index()] else { return false };
-        pending.entry.take().inspect(|&entry| self.channel.withdraw(entry));
-        let mut retry_at = None;
-        if let (
-            Publication::Copy { target: Target::Bucket(bucket), .. },
-            Some(PublishFailure::Nacked),
-        ) = (pending.publication, pending.last_failure)
-        {
-            let delay = settings.retry_delays.delay(bucket).min(LONGEST_HOLD);
-            retry_at = Some(*pending.retry_at.get_or_insert(now + delay));
-        }
-        if retry_at.is_some_and(|time| time <= now) {
+    /// A bucket may stay full, when its messages wait for room in a main queue that this consumer
+    /// must empty. So a delivery that has waited out the delay here is retried without its bucket.
+    pub fn has_waited_out(&mut self, now: Time, id: SlotId, delays: &RetryDelays) -> bool {
+        let Some(pending) = &mut self.slots.pending[id.index()] else { return true };
+        let Publication::Copy { target: Target::Bucket(bucket), .. } = pending.publication else {
             return false;
-        }
+        };
+        let delay = delays.delay(bucket).min(LONGEST_HOLD);
+        let is_full = pending.last_failure == Some(PublishFailure::Nacked);
+        is_full && *pending.retry_at.get_or_insert(now + delay) <= now
+    }
+
+    /// Keeps a failed publish for another try, after a backoff.
+    pub fn stall(&mut self, now: Time, window: &mut Window, id: SlotId) {
+        let Some(pending) = &mut self.slots.pending[id.index()] else { return };
+        pending.entry.take().inspect(|&entry| self.channel.withdraw(entry));
         if window.count(Stage::Stalled) == 0 {
             self.stalled_until = now + self.backoff.next();
         }
-        self.stalled_until =
-            retry_at.map_or(self.stalled_until, |time| time.min(self.stalled_until));
+        if let Some(retry_at) = pending.retry_at.filter(|&time| time > now) {
+            self.stalled_until = self.stalled_until.min(retry_at);
+        }
         window.move_to(id, Stage::Stalled);
-        true
     }
 
     /// When [`on_stall_over`](Self::on_stall_over) is due.
@@ -189,58 +178,47 @@ impl Publishes {
         Some((tracker.deadline_from(since)?, id))
     }
 
-    pub fn on_no_channel(&mut self, counters: &mut Counters, id: SlotId) -> Option<Published> {
-        self.failures.note(counters, id, PublishFailure::TimedOut, None).map(Published::Failed)
+    pub fn on_no_channel(&mut self, id: SlotId) -> Option<Published> {
+        self.slots.fail(id, PublishFailure::TimedOut, None)
     }
 
     /// A step of the channel has timed out, or its next confirm has.
-    pub fn on_timeout(&mut self, now: Time, counters: &mut Counters) {
-        let Self { channel, failures, .. } = self;
-        channel
-            .on_timeout(now, |id| _ = failures.note(counters, id, PublishFailure::TimedOut, None));
+    pub fn on_timeout(&mut self, now: Time) {
+        self.channel.on_timeout(now, |id| _ = self.slots.fail(id, PublishFailure::TimedOut, None));
     }
 
     /// Takes an event of the current channel.
     pub fn handle(
         &mut self,
         now: Time,
-        settings: &Settings,
         counters: &mut Counters,
         event: ChannelEvent,
     ) -> Option<Published> {
-        let Self { channel, failures, .. } = self;
-        let lost = |id| _ = failures.note(counters, id, PublishFailure::ChannelEnded, None);
-        match channel.handle(now, event, lost) {
+        let lost = |id| _ = self.slots.fail(id, PublishFailure::ChannelEnded, None);
+        match self.channel.handle(now, event, lost) {
             Some(Answer::Refused { owner, fault, part }) => {
-                failures.pending[owner.index()].as_mut()?.entry = None;
-                failures
-                    .note(counters, owner, PublishFailure::Refused(fault), part)
-                    .map(Published::Failed)
+                self.slots.pending[owner.index()].as_mut()?.entry = None;
+                return self.slots.fail(owner, PublishFailure::Refused(fault), part);
             }
-            Some(Answer::Confirmed(confirmed @ Confirmed { owner: Some(id), .. })) => {
-                self.on_confirmed(counters, id, confirmed)
+            Some(Answer::Confirmed(confirmed @ Confirmed { owner: Some(_), .. })) => {
+                return self.on_confirmed(counters, confirmed);
             }
             // Its request has been acked, so all that can be done about a failure is to show it.
-            Some(Answer::Confirmed(Confirmed { confirm, part: 0, .. }))
-                if !settings.confirm_replies =>
-            {
-                let (publication, failure) =
-                    (Publication::Reply(Address::Missing), failure_of(confirm)?);
-                counters.failed_publishes += 1;
-                failures.latest =
-                    Some(FailedPublish { slot: SlotId(0), publication, failure, part: None });
-                None
+            Some(Answer::Confirmed(it)) if it.part == 0 && !self.confirms_replies => {
+                let (slot, publication) = (SlotId(0), Publication::Reply(Address::Missing));
+                let failure = failure_of(it.confirm)?;
+                self.slots.failures = self.slots.failures.saturating_add(1);
+                self.slots.last_failure =
+                    Some(FailedPublish { slot, publication, failure, part: None });
             }
-            _ => {
-                counters.stale += u64::from(matches!(event, ChannelEvent::Confirmed(..)));
-                None
-            }
+            _ => counters.stale += u64::from(matches!(event, ChannelEvent::Confirmed(..))),
         }
+        None
     }
 
     pub fn poll_send(&mut self, now: Time) -> Option<(PublishId, SlotId, Publication)> {
         let (id, slot) = self.channel.poll_send(now)?;
-        Some((id, slot, self.failures.pending[slot.index()]?.publication))
+        Some((id, slot, self.slots.pending[slot.index()]?.publication))
     }
 
     pub fn poll_command(&mut self, now: Time) -> Option<Command> {
@@ -257,14 +235,14 @@ impl Publishes {
 
     /// Whether it agrees with a sound window, and with its tracker.
     pub fn is_sound(&self, window: &Window) -> bool {
-        let pending = &self.failures.pending;
+        let pending = &self.slots.pending;
         let entries = || self.channel.tracker().owners();
         let agrees = |(id, pending): (SlotId, &Option<Pending>)| match (window[id].stage, pending) {
             (Stage::Publishing, Some(it)) => {
                 entries().any(|(entry, owner)| (Some(entry), owner) == (it.entry, id))
             }
             (Stage::Stalled, Some(it)) => {
-                it.entry.is_none() && it.publication.messages().get() <= crate::publish::MAX_PARTS
+                it.entry.is_none() && it.publication.messages().get() <= MAX_PARTS
             }
             (stage, _) => pending.is_none() && !matches!(stage, Stage::Publishing | Stage::Stalled),
         };
@@ -273,14 +251,14 @@ impl Publishes {
             && (0..).map(SlotId).zip(pending).all(agrees)
             && entries().count() == window.count(Stage::Publishing).into()
             && pending.iter().flatten().filter(|it| it.last_failure.is_some()).count()
-                == self.failures.count.into()
+                == self.slots.failing.into()
     }
 
     /// A publish that the broker has refused goes alone, so that it closes no channel under others.
     fn queue(&mut self, now: Time, window: &mut Window, id: SlotId) {
         window.move_to(id, Stage::Publishing);
-        if let Some(pending) = &mut self.failures.pending[id.index()] {
-            let size = Size { parts: pending.publication.messages(), bytes: pending.bytes };
+        if let Some(pending) = &mut self.slots.pending[id.index()] {
+            let size = Size { parts: pending.publication.messages(), bytes: pending.output.bytes };
             let goes_alone = matches!(pending.last_failure, Some(PublishFailure::Refused(_)));
             pending.entry = Some(self.channel.push(now, id, size, goes_alone));
         }
@@ -290,29 +268,23 @@ impl Publishes {
     fn on_confirmed(
         &mut self,
         counters: &mut Counters,
-        id: SlotId,
-        Confirmed { part, confirm, is_last, .. }: Confirmed<SlotId>,
+        it: Confirmed<SlotId>,
     ) -> Option<Published> {
-        let pending = self.failures.pending[id.index()].as_mut()?;
-        pending.entry.take_if(|_| is_last);
-        let reply = pending.reply.filter(|_| part + 1 == pending.publication.messages().get());
-        let mut disposition = Disposition::Handled;
-        match (failure_of(confirm), reply, pending.publication) {
-            (Some(PublishFailure::Returned), Some(Address::Requested), _) => {
-                counters.undeliverable += 1
-            }
-            (Some(failure), ..) => {
-                return self
-                    .failures
-                    .note(counters, id, failure, Some(part))
-                    .map(Published::Failed);
-            }
-            (None, Some(_), _) => counters.replied += 1,
-            (None, _, Publication::Copy { target: Target::Bucket(_), .. }) => {
-                disposition = Disposition::Retried
-            }
-            (None, _, Publication::Copy { .. }) => disposition = Disposition::DeadLettered,
-            (None, ..) => counters.emitted += 1,
+        use PublishFailure::Returned;
+        let (id, Confirmed { part, confirm, is_last, .. }) = (it.owner?, it);
+        let Pending { publication, output, entry, .. } = self.slots.pending[id.index()].as_mut()?;
+        entry.take_if(|_| is_last);
+        let reply = output.reply.filter(|_| part + 1 == publication.messages().get());
+        let disposition = match publication {
+            Publication::Copy { target: Target::Bucket(_), .. } => Disposition::Retried,
+            Publication::Copy { .. } => Disposition::DeadLettered,
+            Publication::Reply(_) | Publication::Emit { .. } => Disposition::Handled,
+        };
+        match (failure_of(confirm), reply) {
+            (Some(Returned), Some(Address::Requested)) => counters.undeliverable += 1,
+            (Some(failure), _) => return self.slots.fail(id, failure, Some(part)),
+            (None, Some(_)) => counters.replied += 1,
+            (None, None) => counters.emitted += u64::from(disposition == Disposition::Handled),
         }
         Some(if is_last { Published::Wholly(id, disposition) } else { Published::Partly(id) })
     }

@@ -160,6 +160,7 @@ impl Stages {
 impl Consumer {
     pub fn status(&self) -> Status {
         let Self { window, shutdown, .. } = self;
+        let (stalled, failed_publishes, last_failed_publish) = self.publishes.failures();
         Status {
             phase: self.phase(),
             generation: self.channel.lifecycle().generation(),
@@ -169,8 +170,8 @@ impl Consumer {
             terminal: shutdown.terminal(),
             missed_deadline: shutdown.missed_deadline(),
             blocked: self.publishes.channel().tracker().is_blocked(),
-            stalled: self.publishes.failing(),
-            last_failed_publish: self.publishes.last_failure(),
+            stalled,
+            last_failed_publish,
             jobs: window.jobs(),
             stages: Stages {
                 held: window.count(Stage::Held) + window.count(Stage::Returning),
@@ -180,7 +181,7 @@ impl Consumer {
                 publishing: window.publishing(),
                 settling: window.count(Stage::Acking) + window.count(Stage::Rejecting),
             },
-            counters: self.counters,
+            counters: Counters { failed_publishes, ..self.counters },
             limits: self.dispatcher.limits(window),
             intake: self.intake.state(window),
         }

@@ -45,11 +45,9 @@ impl Consumer {
                 Timer::Channel(Role::Consumer) => {
                     self.change_channel(now, |channel| channel.on_timeout(now))
                 }
-                Timer::Channel(Role::Publisher) | Timer::Confirm => {
-                    self.publishes.on_timeout(now, &mut self.counters);
-                }
+                Timer::Channel(Role::Publisher) | Timer::Confirm => self.publishes.on_timeout(now),
                 Timer::NoChannel(id) => {
-                    let failed = self.publishes.on_no_channel(&mut self.counters, id);
+                    let failed = self.publishes.on_no_channel(id);
                     self.on_published(now, failed);
                 }
                 Timer::RetryDelay(id) => self.on_retry_delay_over(id),

@@ -101,9 +101,8 @@ impl<T: Copy> PublishChannel<T> {
     /// When a step or a close times out. Opening has no timeout during an alarm, because giving up
     /// would shut the socket under the publishes of other channels.
     pub fn step_deadline(&self) -> Option<Time> {
-        self.lifecycle
-            .timeout()
-            .filter(|_| !(self.tracker.is_blocked() && self.lifecycle.is_opening()))
+        let is_held_up = self.tracker.is_blocked() && self.lifecycle.is_opening();
+        self.lifecycle.timeout().filter(|_| !is_held_up)
     }
 
     /// Either [`step_deadline`](Self::step_deadline) or the tracker's confirm deadline has come.

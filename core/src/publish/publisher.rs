@@ -159,16 +159,11 @@ impl Publisher {
         }
         let deadline = timeout.map(|timeout| now + timeout);
         self.call_deadlines.extend(deadline.map(|deadline| (deadline, message)));
-        self.open.insert(
-            message,
-            Open { bytes, submitted: now, deadline, entry: None, was_sent: false },
-        );
+        let open = Open { bytes, submitted: now, deadline, entry: None, was_sent: false };
+        self.open.insert(message, open);
         let is_first = self.first_waiting().is_some_and(|(&first, _)| first == message);
-        if is_first && self.place_next(now).is_some() {
-            Admission::Placed
-        } else {
-            Admission::Waiting
-        }
+        let is_placed = is_first && self.place_next(now).is_some();
+        if is_placed { Admission::Placed } else { Admission::Waiting }
     }
 
     /// Forgets a message and frees its place. It is not sent from now on, and gets no result.
@@ -235,10 +230,9 @@ impl Publisher {
 
     pub fn poll_action(&mut self, now: Time) -> Option<Action> {
         self.poll_timers(now);
-        if let Some(action) =
-            self.finished.pop_front().or_else(|| self.place_next(now).map(Action::Place))
-        {
-            return Some(action);
+        let news = self.finished.pop_front().or_else(|| self.place_next(now).map(Action::Place));
+        if news.is_some() {
+            return news;
         }
         if let Some((id, message)) = self.channel.poll_send(now) {
             self.open.entry(message).and_modify(|open| open.was_sent = true);
@@ -257,10 +251,8 @@ impl Publisher {
     pub fn deadline(&self) -> Option<Time> {
         let close = self.close_deadline.filter(|_| self.closed().is_none());
         let message = self.next_to_time_out().map(|(time, _)| time);
-        [close, message, self.channel_deadline(), self.channel.reopens_at()]
-            .into_iter()
-            .flatten()
-            .min()
+        let all = [close, message, self.channel_deadline(), self.channel.reopens_at()];
+        all.into_iter().flatten().min()
     }
 
     fn poll_timers(&mut self, now: Time) {
@@ -302,7 +294,7 @@ impl Publisher {
         }
         (self.status.placed, self.placed_bytes) = (self.status.placed + 1, placed_bytes);
         self.placed_below = MessageId(message.0 + 1);
-        let entry = self.channel.push(now, message, Size::of_one(bytes), false);
+        let entry = self.channel.push(now, message, Size::of_one(bytes as usize), false);
         self.open.get_mut(&message)?.entry = Some(entry);
         Some(message)
     }

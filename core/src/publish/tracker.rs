@@ -45,8 +45,8 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn of_one(bytes: u32) -> Self {
-        Self { parts: NonZeroU16::MIN, bytes }
+    pub fn of_one(bytes: usize) -> Self {
+        Self { parts: NonZeroU16::MIN, bytes: bytes.try_into().unwrap_or(u32::MAX) }
     }
 }
 
@@ -84,10 +84,11 @@ struct Entry<T> {
     since: Time,
     /// Present while it is in flight.
     sent_as: Option<PublishId>,
-    /// One bit for each part that is confirmed, so that a repeated confirm counts only once.
-    confirmed: [u64; MAX_PARTS as usize / 64],
-    confirmed_count: u16,
+    confirmed: Parts,
 }
+
+/// One bit for each part of an entry, so that a repeated confirm counts only once.
+type Parts = [u64; MAX_PARTS as usize / 64];
 
 impl<T> Entry<T> {
     fn awaits(&self, part: u16) -> bool {
@@ -95,8 +96,9 @@ impl<T> Entry<T> {
             && self.confirmed[usize::from(part / 64)] >> (part % 64) & 1 == 0
     }
 
-    fn is_sound(&self) -> bool {
-        self.size.parts.get() <= MAX_PARTS && self.confirmed_count < self.size.parts.get()
+    fn is_confirmed(&self) -> bool {
+        self.confirmed.iter().map(|bits| bits.count_ones()).sum::<u32>()
+            >= self.size.parts.get().into()
     }
 }
 
@@ -190,16 +192,9 @@ impl<T: Copy> ConfirmTracker<T> {
         } else {
             self.free.remove(&mut self.links, index);
         }
-        let (owner, confirmed) = (Some(owner), Default::default());
-        self.entries[usize::from(index)] = Some(Entry {
-            owner,
-            size,
-            goes_alone,
-            since: now,
-            sent_as: None,
-            confirmed,
-            confirmed_count: 0,
-        });
+        let (owner, since, sent_as, confirmed) = (Some(owner), now, None, Parts::default());
+        let entry = Entry { owner, size, goes_alone, since, sent_as, confirmed };
+        self.entries[usize::from(index)] = Some(entry);
         self.open.push(&mut self.links, index);
         self.first_queued.get_or_insert(index);
         EntryId(index)
@@ -247,9 +242,7 @@ impl<T: Copy> ConfirmTracker<T> {
             return None;
         }
         entry.confirmed[usize::from(part / 64)] |= 1 << (part % 64);
-        entry.confirmed_count += 1;
-        let (owner, is_last) = (entry.owner, entry.confirmed_count == entry.size.parts.get());
-        let sent = entry.since;
+        let (owner, sent, is_last) = (entry.owner, entry.since, entry.is_confirmed());
         if self.open.first() == Some(index) {
             if now < sent.max(self.moved_at) + self.timeout {
                 self.doublings = 0;
@@ -311,8 +304,7 @@ impl<T: Copy> ConfirmTracker<T> {
             next = self.links[usize::from(index)].after();
             match &mut self.entries[usize::from(index)] {
                 Some(entry @ Entry { owner: Some(_), .. }) => {
-                    (entry.since, entry.sent_as) = (now, None);
-                    (entry.confirmed, entry.confirmed_count) = Default::default();
+                    (entry.since, entry.sent_as, entry.confirmed) = (now, None, Parts::default());
                     entry.owner.into_iter().for_each(&mut each);
                 }
                 _ => self.remove(index),
@@ -367,7 +359,7 @@ impl<T: Copy> ConfirmTracker<T> {
             self.open.iter(&self.links).filter_map(|index| Some((index, self.entry(index)?)));
         for (index, entry) in open {
             match (entry.sent_as, first_queued, entry.owner) {
-                _ if !entry.is_sound() => return false,
+                _ if entry.size.parts.get() > MAX_PARTS || entry.is_confirmed() => return false,
                 (Some(_), None, _) => load = load.with(entry.size),
                 (None, _, Some(_)) => first_queued = first_queued.or(Some(index)),
                 _ => return false,

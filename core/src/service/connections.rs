@@ -1,6 +1,7 @@
 use alloc::format;
 
 use crate::FaultKind;
+use crate::channel::ChannelEvent::{Ended, LoginRefused, StepDone};
 use crate::channel::{ChannelEvent, Progress, Role};
 use crate::port::{Fault, Request};
 
@@ -56,10 +57,8 @@ impl Connections {
     /// has worked, a refusal may be a password change under way, so it is no terminal error.
     pub fn on_attempt_ended(&mut self, id: ConnectionId, fault: Option<FaultKind>) -> ChannelEvent {
         match fault {
-            Some(FaultKind::AccessRefused) if !self.has_logged_in => {
-                return ChannelEvent::LoginRefused;
-            }
-            Some(fault) => return ChannelEvent::Ended(fault),
+            Some(FaultKind::AccessRefused) if !self.has_logged_in => return LoginRefused,
+            Some(fault) => return Ended(fault),
             None => self.has_logged_in = true,
         }
         if let Some(connection) =
@@ -68,7 +67,7 @@ impl Connections {
             connection.is_connected = true;
             self.working_broker = Some(connection.broker);
         }
-        ChannelEvent::StepDone
+        StepDone
     }
 
     pub fn on_blocked(&mut self, id: ConnectionId, is_blocked: bool) {

@@ -84,12 +84,7 @@ pub(crate) struct Copy {
 }
 
 impl Copy {
-    pub(crate) fn new(
-        original: Message,
-        to: &str,
-        failure: &Failure<'_>,
-        frame_max: usize,
-    ) -> Self {
+    pub(crate) fn new(original: Message, to: &str, failure: &Failure, frame_max: usize) -> Self {
         let mut copy = Self::plain(original, to, frame_max);
         let headers = &mut copy.message.properties.headers;
         headers.insert(ATTEMPT.into(), i64::from(failure.tries).into());

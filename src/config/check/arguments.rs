@@ -2,15 +2,15 @@
 
 use leveret_core::message::{Table, Value};
 
+use super::Checked;
 use super::reader::Reader;
 use crate::broker::topology;
-use crate::config::ConfigError;
 use crate::config::given::Given;
 
 /// With three names beside them, they fit the smallest frame that AMQP allows.
 const MAX_TABLE_BYTES: usize = 3072;
 
-pub(super) fn any(parent: &Reader<'_>, key: &str) -> Result<Table, ConfigError> {
+pub(super) fn any(parent: &Reader<'_>, key: &str) -> Checked<Table> {
     let arguments = parent.table(key)?;
     let allowed = "text, a boolean, a finite 64-bit number, or a list or table of those, under a \
                    name of at most 255 bytes with no NUL";
@@ -27,7 +27,7 @@ pub(super) fn any(parent: &Reader<'_>, key: &str) -> Result<Table, ConfigError> 
     Ok(table)
 }
 
-pub(super) fn of_queue(queue: &Reader<'_>) -> Result<Table, ConfigError> {
+pub(super) fn of_queue(queue: &Reader<'_>) -> Checked<Table> {
     let table = any(queue, "arguments")?;
     for name in table.keys() {
         let why = match (name.as_str(), topology::key_behind(name)) {

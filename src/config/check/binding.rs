@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use leveret_core::message::{Table, is_short_string};
 
+use super::Checked;
 use super::arguments;
 use super::reader::Reader;
 use crate::broker::topology::{BROKER_PREFIX, Exchange, Route};
-use crate::config::ConfigError;
 use crate::config::given::shown;
 
 const KEYS: &[&str] = &["exchange", "kind", "key", "arguments", "exchange_arguments"];
@@ -21,19 +21,13 @@ const MATCHES: [&str; 4] = ["all", "any", "all-with-x", "any-with-x"];
 pub(super) struct Exchanges(BTreeMap<String, (Exchange, String)>);
 
 impl Exchanges {
-    fn agree(
-        &mut self,
-        binding: &Reader<'_>,
-        exchange: &Exchange,
-        queue: &str,
-    ) -> Result<(), ConfigError> {
+    fn agree(&mut self, binding: &Reader<'_>, exchange: &Exchange, queue: &str) -> Checked<()> {
         let (first, owner) =
             self.0.entry(exchange.name.clone()).or_insert_with(|| (exchange.clone(), shown(queue)));
         let earlier = format!("a binding of queue {owner} gives exchange {}", shown(&first.name));
         if first.kind != exchange.kind {
-            return Err(
-                binding.refuse("kind", format!("{earlier} the kind {}", shown(&first.kind)))
-            );
+            let why = format!("{earlier} the kind {}", shown(&first.kind));
+            return Err(binding.refuse("kind", why));
         }
         if first.arguments != exchange.arguments {
             let why = format!("{earlier} other arguments: they must be the same everywhere");
@@ -47,7 +41,7 @@ pub(super) fn check(
     queue: &Reader<'_>,
     name: &str,
     exchanges: &mut Exchanges,
-) -> Result<Vec<Route>, ConfigError> {
+) -> Checked<Vec<Route>> {
     let spelling = r#"[{ exchange = "shop", kind = "topic", key = "order.*" }]"#;
     let route = |binding: Reader<'_>| {
         let binding = binding.only(KEYS)?;
@@ -59,7 +53,7 @@ pub(super) fn check(
     queue.sections("bindings", MAX_BINDINGS, spelling)?.into_iter().map(route).collect()
 }
 
-fn exchange(binding: &Reader<'_>) -> Result<Exchange, ConfigError> {
+fn exchange(binding: &Reader<'_>) -> Checked<Exchange> {
     let name = binding.name("exchange")?;
     let name = name.ok_or_else(|| binding.refuse("exchange", "every binding needs one"))?;
     if name.starts_with(BROKER_PREFIX) {
@@ -89,7 +83,7 @@ fn built_in_kind(exchange: &str) -> Option<&str> {
     }
 }
 
-fn key(binding: &Reader<'_>, kind: &str) -> Result<String, ConfigError> {
+fn key(binding: &Reader<'_>, kind: &str) -> Checked<String> {
     let key = binding.read("key", "text of at most 255 bytes, with no NUL", |given| {
         given.as_text().filter(|key| is_short_string(key))
     })?;
@@ -104,7 +98,7 @@ fn key(binding: &Reader<'_>, kind: &str) -> Result<String, ConfigError> {
     }
 }
 
-fn matching(binding: &Reader<'_>, kind: &str) -> Result<Table, ConfigError> {
+fn matching(binding: &Reader<'_>, kind: &str) -> Checked<Table> {
     if matches!(kind, "direct" | "topic" | "fanout") {
         binding.without(&["arguments"], &format!("on a {kind} exchange"))?;
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use leveret_core::channel::Timeouts;
 
+use super::Checked;
 use super::reader::{Read, Reader, duration, durations};
 use super::url::{self, Broker, HEARTBEATS};
 use super::{DAY, HOUR, MAX_MESSAGE_BYTES, MILLISECOND};
@@ -34,7 +35,7 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
 const MAX_NAME_BYTES: usize = 200;
 
 /// The spec has no queues yet.
-pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Result<ServiceSpec, ConfigError> {
+pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Checked<ServiceSpec> {
     let connection = root.table("connection")?.only(KEYS)?;
     let service = root.table("service")?.only(&["shutdown_timeout", "flight_recorder"])?;
     let brokers = brokers(&connection, env_url)?;
@@ -56,25 +57,22 @@ pub(super) fn check(root: &Reader<'_>, env_url: Option<&str>) -> Result<ServiceS
     let mut endpoints: Vec<_> = brokers.into_iter().map(|broker| broker.endpoint).collect();
     super::tls::apply(&connection, &mut endpoints)?;
     let recorder = recorder(&service, &mut warnings)?;
-    let publish_window =
-        connection.up_to("publish_window", 4096)?.unwrap_or(DEFAULT_PUBLISH_WINDOW);
-    let max_reply_bytes = connection
-        .count("max_reply_size_bytes", 1..=MAX_MESSAGE_BYTES)?
-        .unwrap_or(DEFAULT_REPLY_BYTES);
+    let publish_window = connection.up_to("publish_window", 4096)?;
+    let max_reply_bytes = connection.count("max_reply_size_bytes", 1..=MAX_MESSAGE_BYTES)?;
     Ok(ServiceSpec {
         endpoints,
         name: name(&connection)?,
         heartbeat,
         timeouts,
-        publish_window,
-        max_reply_bytes,
+        publish_window: publish_window.unwrap_or(DEFAULT_PUBLISH_WINDOW),
+        max_reply_bytes: max_reply_bytes.unwrap_or(DEFAULT_REPLY_BYTES),
         recorder,
         queues: Vec::new(),
         warnings,
     })
 }
 
-fn name(connection: &Reader<'_>) -> Result<String, ConfigError> {
+fn name(connection: &Reader<'_>) -> Checked<String> {
     let is_name = |name: &&str| {
         (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
     };
@@ -85,7 +83,7 @@ fn name(connection: &Reader<'_>) -> Result<String, ConfigError> {
     Ok(configured.or(program).unwrap_or("leveret").to_owned())
 }
 
-fn brokers(connection: &Reader<'_>, env_url: Option<&str>) -> Result<Vec<Broker>, ConfigError> {
+fn brokers(connection: &Reader<'_>, env_url: Option<&str>) -> Checked<Vec<Broker>> {
     let parse = |place: String, given: &Given| {
         let url = given.as_text().ok_or_else(|| "must be text".to_owned());
         url.and_then(url::parse).map_err(|why| connection.error("url", format!("{place}: {why}")))
@@ -110,7 +108,7 @@ fn heartbeat(
     connection: &Reader<'_>,
     brokers: &[Broker],
     warnings: &mut Vec<String>,
-) -> Result<Duration, ConfigError> {
+) -> Checked<Duration> {
     let range = durations(&HEARTBEATS);
     let allowed = format_args!("{range}, in whole seconds");
     let configured = connection.read("heartbeat", allowed, |given| {

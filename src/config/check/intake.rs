@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use leveret_core::consumer::{Breaker, Control, MAX_PREFETCH, Rate};
 
+use super::Checked;
 use super::reader::{Read, Reader};
 use super::{HOUR, MILLISECOND};
+use crate::config::Queue;
 use crate::config::given::Given;
-use crate::config::{ConfigError, Queue};
 
 const MAX_CONCURRENCY: u16 = 1024;
 const DEFAULT_FAILURES: NonZeroU16 = NonZeroU16::new(10).unwrap();
@@ -50,7 +51,7 @@ pub(super) fn breaker(queue: &Reader<'_>) -> Read<Breaker> {
 }
 
 /// The change that an entry with one of these keys asks of a running queue.
-pub(crate) fn control(change: &Queue) -> Result<Control, ConfigError> {
+pub(crate) fn control(change: &Queue) -> Checked<Control> {
     let (queue, _) = Reader::root(&change.0).named()?;
     let concurrency = concurrency(&queue)?.map(Control::Concurrency);
     let prefetch_count = prefetch_count(&queue)?.map(Control::Prefetch);

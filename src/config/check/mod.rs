@@ -21,6 +21,9 @@ pub(super) use warnings::warnings;
 use super::given::{Section, shown};
 use super::{ConfigError, QueueSpec, ServiceSpec};
 
+/// A good value, or why it is refused.
+type Checked<T> = Result<T, ConfigError>;
+
 const MILLISECOND: Duration = Duration::from_millis(1);
 pub(super) const HOUR: Duration = Duration::from_secs(60 * 60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -28,10 +31,7 @@ const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 const MAX_QUEUES: usize = 1000;
 
 /// Checks all that can be checked without knowing the handlers.
-pub(super) fn everything(
-    root: &Section,
-    env_url: Option<&str>,
-) -> Result<ServiceSpec, ConfigError> {
+pub(super) fn everything(root: &Section, env_url: Option<&str>) -> Checked<ServiceSpec> {
     let root = Reader::root(root).only(&["connection", "service", "queue"])?;
     let mut spec = connection::check(&root, env_url)?;
 
@@ -51,10 +51,7 @@ pub(super) fn everything(
 }
 
 /// Refuses a queue that is also another queue's bucket or dead-letter queue.
-fn refuse_clashes(
-    queues: &[QueueSpec],
-    entries: &BTreeMap<&str, Reader<'_>>,
-) -> Result<(), ConfigError> {
+fn refuse_clashes(queues: &[QueueSpec], entries: &BTreeMap<&str, Reader<'_>>) -> Checked<()> {
     for QueueSpec { layout, .. } in queues {
         let owner = shown(&layout.name);
         if let Some(entry) = layout.bucket_names().find_map(|bucket| entries.get(&*bucket)) {

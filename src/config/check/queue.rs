@@ -6,12 +6,13 @@ use leveret_core::channel::Timeouts;
 use leveret_core::consumer::{DEFAULT_DELIVERY_LIMIT, OnFailure, Settings};
 use leveret_core::message::MAX_SHORT_STRING_BYTES;
 
+use super::Checked;
 use super::binding::{self, Exchanges};
 use super::reader::{Read, Reader};
 use super::{DAY, HOUR, MAX_MESSAGE_BYTES, MILLISECOND, arguments, intake, retry};
 use crate::broker::topology::{BROKER_PREFIX, Budget, Layout, MAX_DELIVERY_LIMIT, Managed};
 use crate::config::given::Given;
-use crate::config::{ConfigError, Partitioner, QueueSpec, QueueType, Topology};
+use crate::config::{Partitioner, QueueSpec, QueueType, Topology};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -44,7 +45,7 @@ pub(super) fn check(
     name: &str,
     timeouts: Timeouts,
     exchanges: &mut Exchanges,
-) -> Result<QueueSpec, ConfigError> {
+) -> Checked<QueueSpec> {
     if name.starts_with(BROKER_PREFIX) {
         return Err(queue.refuse("name", "the broker reserves names that start with \"amq.\""));
     }
@@ -78,11 +79,7 @@ pub(super) fn check(
         name: name.into(),
         settings,
         declarations,
-        total_retry_delay: if schedule.retries == 0 {
-            Duration::ZERO
-        } else {
-            schedule.total_delay
-        },
+        total_retry_delay: schedule.total_delay,
         dead_letter: layout.dead_letter_queue(),
         buckets: layout.buckets().collect(),
         layout,
@@ -90,7 +87,7 @@ pub(super) fn check(
     })
 }
 
-fn limits(queue: &Reader<'_>, timeouts: Timeouts) -> Result<Settings, ConfigError> {
+fn limits(queue: &Reader<'_>, timeouts: Timeouts) -> Checked<Settings> {
     let mut settings = Settings::default();
     settings.concurrency = intake::concurrency(queue)?.unwrap_or(settings.concurrency);
     settings.prefetch_count = intake::prefetch_count(queue)?.unwrap_or(settings.prefetch_count);
@@ -125,7 +122,7 @@ fn layout(
     queue_type: QueueType,
     settings: &Settings,
     exchanges: &mut Exchanges,
-) -> Result<Layout, ConfigError> {
+) -> Checked<Layout> {
     let retention = queue.table("retention")?.only(&["main", "retry_bucket", "dead_letter"])?;
     let managed = if settings.managed {
         Some(Managed {
@@ -173,9 +170,8 @@ fn delivery_limit(queue: &Reader<'_>, queue_type: QueueType) -> Read<i64> {
         queue.without(&["delivery_limit"], "on a classic queue: set type = \"quorum\"")?;
         return Ok(None);
     }
-    Ok(queue
-        .count("delivery_limit", 1..=MAX_DELIVERY_LIMIT)?
-        .or(Some(DEFAULT_DELIVERY_LIMIT.into())))
+    let limit = queue.count("delivery_limit", 1..=MAX_DELIVERY_LIMIT)?;
+    Ok(limit.or(Some(DEFAULT_DELIVERY_LIMIT.into())))
 }
 
 fn max_priority(queue: &Reader<'_>, queue_type: QueueType) -> Read<i64> {
@@ -185,7 +181,7 @@ fn max_priority(queue: &Reader<'_>, queue_type: QueueType) -> Read<i64> {
     queue.count("max_priority", 1..=255)
 }
 
-fn budget(retention: &Reader<'_>, key: &str) -> Result<Budget, ConfigError> {
+fn budget(retention: &Reader<'_>, key: &str) -> Checked<Budget> {
     let limit = retention.table(key)?.only(&["messages", "bytes"])?;
     Ok(Budget {
         messages: limit.count("messages", 1..=i64::MAX)?,
@@ -193,7 +189,7 @@ fn budget(retention: &Reader<'_>, key: &str) -> Result<Budget, ConfigError> {
     })
 }
 
-fn refuse_long_names(queue: &Reader<'_>, layout: &Layout) -> Result<(), ConfigError> {
+fn refuse_long_names(queue: &Reader<'_>, layout: &Layout) -> Checked<()> {
     let companions = layout.dead_letter_name().into_iter().chain(layout.bucket_names());
     match companions.max_by_key(String::len) {
         Some(longest) if longest.len() > MAX_SHORT_STRING_BYTES => {

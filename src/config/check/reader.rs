@@ -9,6 +9,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use leveret_core::message::is_short_string;
 
+use super::Checked;
 use crate::config::ConfigError;
 use crate::config::given::{Given, Section, shown};
 
@@ -18,7 +19,7 @@ const MAX_DURATION_DIGITS: usize = 11;
 static EMPTY: Section = Section { entries: BTreeMap::new(), line: None };
 
 /// A value that is absent, good or refused.
-pub(super) type Read<T> = Result<Option<T>, ConfigError>;
+pub(super) type Read<T> = Checked<Option<T>>;
 
 pub(super) struct Reader<'a> {
     pub(super) section: &'a Section,
@@ -32,13 +33,13 @@ impl<'a> Reader<'a> {
     }
 
     /// A queue's entry, which messages call by its name from here on.
-    pub(super) fn named(self) -> Result<(Self, &'a str), ConfigError> {
+    pub(super) fn named(self) -> Checked<(Self, &'a str)> {
         let name =
             self.name("name")?.ok_or_else(|| self.refuse("name", "every queue needs one"))?;
         Ok((Self { prefix: format!("queue {}: ", shown(name)), ..self }, name))
     }
 
-    pub(super) fn only(self, known: &[&str]) -> Result<Self, ConfigError> {
+    pub(super) fn only(self, known: &[&str]) -> Checked<Self> {
         match self.section.entries.keys().find(|key| !known.contains(&key.as_str())) {
             Some(key) => {
                 let known = known.join(", ");
@@ -67,7 +68,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Refuses the first of `keys` that says anything. An empty list or table does not.
-    pub(super) fn without(&self, keys: &[&str], because: &str) -> Result<(), ConfigError> {
+    pub(super) fn without(&self, keys: &[&str], because: &str) -> Checked<()> {
         let is_set = |key: &&&str| match self.section.get(key) {
             Some(Given::List(items)) => !items.is_empty(),
             Some(Given::Section(section)) => !section.entries.is_empty(),
@@ -121,7 +122,7 @@ impl<'a> Reader<'a> {
         [first_key, longest_key]: [&str; 2],
         defaults: [Duration; 2],
         range: RangeInclusive<Duration>,
-    ) -> Result<[Duration; 2], ConfigError> {
+    ) -> Checked<[Duration; 2]> {
         let first = self.duration(first_key, range.clone())?;
         let longest = self.duration(longest_key, first.unwrap_or(*range.start())..=*range.end())?;
         let longest = longest.unwrap_or(defaults[1].max(first.unwrap_or_default()));
@@ -129,11 +130,7 @@ impl<'a> Reader<'a> {
     }
 
     /// One of two options, of which the first is the default.
-    pub(super) fn either<T: Copy>(
-        &self,
-        key: &str,
-        options: [(&str, T); 2],
-    ) -> Result<T, ConfigError> {
+    pub(super) fn either<T: Copy>(&self, key: &str, options: [(&str, T); 2]) -> Checked<T> {
         let allowed = format_args!("{:?} or {:?}", options[0].0, options[1].0);
         let named = |given: &Given| options.iter().find(|(name, _)| given.as_text() == Some(name));
         Ok(self.read(key, allowed, named)?.unwrap_or(&options[0]).1)
@@ -149,7 +146,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The table under `key`, which is empty if there is none.
-    pub(super) fn table(&self, key: &str) -> Result<Self, ConfigError> {
+    pub(super) fn table(&self, key: &str) -> Checked<Self> {
         let section = self.read(key, "a table", as_section)?;
         Ok(Self { section: section.unwrap_or(&EMPTY), prefix: [&self.prefix, key, "."].concat() })
     }
@@ -160,12 +157,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The list of tables under `key`.
-    pub(super) fn sections(
-        &self,
-        key: &str,
-        most: usize,
-        spelling: &str,
-    ) -> Result<Vec<Self>, ConfigError> {
+    pub(super) fn sections(&self, key: &str, most: usize, spelling: &str) -> Checked<Vec<Self>> {
         let allowed = format_args!("a list of at most {most} tables, written {spelling}");
         let sections = self.read(key, allowed, |given| match given {
             Given::List(items) if items.len() <= most => items.iter().map(as_section).collect(),

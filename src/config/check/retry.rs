@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use leveret_core::consumer::{MAX_BUCKETS, MAX_DELAYS, OnFailure, RetryDelays};
 
+use super::Checked;
 use super::reader::{Lazy, Read, Reader, duration, durations};
 use super::{DAY, MILLISECOND};
-use crate::config::ConfigError;
 use crate::config::given::Given;
 
 const KEYS: &[&str] = &["attempts", "backoff", "max_backoff", "delays", "jitter"];
@@ -26,7 +26,7 @@ pub(super) struct Schedule {
     pub(super) total_delay: Duration,
 }
 
-pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Result<Schedule, ConfigError> {
+pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Checked<Schedule> {
     let retry = queue.table("retry")?.only(KEYS)?;
     let attempts = retry.count("attempts", 0..=MAX_DELAYS)?;
     let listed = listed(&retry)?;
@@ -63,15 +63,16 @@ pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Result<Schedul
         );
         queue.refuse("retry", why)
     })?;
+    let total = if retries == 0 { Duration::ZERO } else { delays.iter().sum() };
     Ok(Schedule {
         retries: u16::try_from(retries).expect("retries are bounded"),
         retry_delays,
-        total_delay: delays.iter().sum::<Duration>() * (1000 + u32::from(jitter_permille)) / 1000,
+        total_delay: total * (1000 + u32::from(jitter_permille)) / 1000,
     })
 }
 
 /// From `backoff` up to `max_backoff`, with both.
-fn doubling(retry: &Reader<'_>) -> Result<Vec<Duration>, ConfigError> {
+fn doubling(retry: &Reader<'_>) -> Checked<Vec<Duration>> {
     let keys = ["backoff", "max_backoff"];
     let [first, longest] = retry.backoff(keys, DEFAULT_BACKOFF, DELAYS)?;
     for key in keys {

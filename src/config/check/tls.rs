@@ -2,16 +2,13 @@
 
 use leveret_core::port::{Endpoint, Identity, Tls};
 
+use super::Checked;
 use super::reader::Reader;
-use crate::config::ConfigError;
 
 const KEYS: &[&str] = &["ca_file", "cert_file", "key_file", "external_auth"];
 
 /// Gives the settings to each `amqps://` endpoint. Nothing may lead from those to plaintext.
-pub(super) fn apply(
-    connection: &Reader<'_>,
-    endpoints: &mut [Endpoint],
-) -> Result<(), ConfigError> {
+pub(super) fn apply(connection: &Reader<'_>, endpoints: &mut [Endpoint]) -> Checked<()> {
     let table = connection.table("tls")?.only(KEYS)?;
     let tls = settings(&table)?;
     let secured = endpoints.iter().filter(|endpoint| endpoint.tls.is_some()).count();
@@ -27,7 +24,7 @@ pub(super) fn apply(
     Ok(())
 }
 
-fn settings(table: &Reader<'_>) -> Result<Tls, ConfigError> {
+fn settings(table: &Reader<'_>) -> Checked<Tls> {
     let path = |key| table.read(key, "the path of a PEM file", |given| given.as_text());
     let mut tls = Tls::default();
     tls.ca_file = path("ca_file")?.map(String::from);

@@ -9,8 +9,8 @@ use async_channel::{Receiver, Sender};
 use futures_util::future::{Either, join_all, select};
 
 use super::chain::Endpoint;
-use super::{Chain, InnermostBatch, Next};
-use crate::handler::{Context, DeliveryBox, Job, Member, Outcome, Replies};
+use super::{InnermostBatch, Layered};
+use crate::handler::{Context, DeliveryBox, Job, Member, Outcome};
 
 /// A message's place in its batch. The batch is complete when each has been used or dropped, which
 /// closes their channel.
@@ -37,21 +37,16 @@ impl Place {
     }
 }
 
-pub(crate) async fn around_batch(
-    chain: &Chain,
-    handler: &dyn InnermostBatch,
+pub(super) async fn around_batch(
+    layered: &Layered,
+    inner: &dyn InnermostBatch,
     wait: Duration,
-    replies: &Replies,
     job: &mut Job,
 ) {
     let Job { members, buffer, .. } = job;
     let (joined, coming) = async_channel::bounded(members.len().max(1));
     let chains = join_all(members.iter_mut().enumerate().map(|(index, member)| {
-        let end = Endpoint::Batch(Place { index, joined: joined.clone() });
-        async move {
-            let outcome = Next::first(chain, &member.cx, end).run().await;
-            member.outcome = Some(replies.address(outcome, member.cx.properties()));
-        }
+        layered.run_member(member, Endpoint::Batch(Place { index, joined: joined.clone() }))
     }));
     drop(joined);
 
@@ -61,7 +56,7 @@ pub(crate) async fn around_batch(
                 (Member { cx: DeliveryBox::default().filled(|| cx), outcome: None }, answer)
             };
             let (mut members, answers): (Vec<_>, Vec<_>) = joined.into_iter().map(part).unzip();
-            handler.handle_batch(&mut members, buffer).await;
+            inner.handle_all(&mut members, buffer).await;
             for (member, answer) in members.into_iter().zip(answers) {
                 // Its middleware may have stopped waiting.
                 let _ = member.outcome.map(|outcome| answer.try_send(outcome));

@@ -1,6 +1,5 @@
 //! Middleware without its types, in order.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -49,12 +48,6 @@ impl Stack {
         all.map(Chain).map_err(|MissingState(why)| {
             MissingState(why.replacen("its handler", "its middleware", 1))
         })
-    }
-}
-
-impl fmt::Debug for Stack {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} middleware", self.0.len())
     }
 }
 

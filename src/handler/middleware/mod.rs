@@ -3,17 +3,17 @@
 mod batch;
 mod chain;
 mod function;
+mod layered;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use batch::around_batch;
-use bytes::BytesMut;
 pub(crate) use chain::{Chain, Pinned, Stack};
 pub use function::IntoMiddleware;
+pub(crate) use layered::{Inner, Innermost, InnermostBatch, Layered};
 
 use self::chain::{AnyMiddleware, Endpoint};
-use super::{Context, Member, Outcome};
+use super::{Context, Outcome};
 
 /// Runs around the handling of each message, from before its body is decoded.
 ///
@@ -37,7 +37,7 @@ use super::{Context, Member, Outcome};
 /// let service = Service::new(Config::new()).middleware(Require("tenant"));
 /// ```
 pub trait Middleware: Send + Sync + 'static {
-    /// Innermosts the message's outcome, with or without `next`. A panic or a timeout, here or further
+    /// Decides the message's outcome, with or without `next`. A panic or a timeout, here or further
     /// in, drops this future and is a retry.
     fn around(&self, cx: &Context, next: Next<'_>) -> impl Future<Output = Outcome> + Send;
 }
@@ -58,7 +58,7 @@ pub struct Next<'a> {
     endpoint: Endpoint<'a>,
 }
 
-impl<'a> Next<'a> {
+impl Next<'_> {
     /// Runs the rest, and gives its outcome. Nothing is acked or published until the outermost
     /// middleware has returned.
     pub async fn run(self) -> Outcome {
@@ -69,37 +69,10 @@ impl<'a> Next<'a> {
             (None, Endpoint::Batch(place)) => place.join(cx).await,
         }
     }
-
-    fn first(chain: &'a Chain, cx: &'a Context, endpoint: Endpoint<'a>) -> Self {
-        Self { cx, rest: &chain.0, endpoint }
-    }
 }
 
 impl fmt::Debug for Next<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Next").field("middleware", &self.rest.len()).finish_non_exhaustive()
     }
-}
-
-/// What lies inside the middleware of a job of one message. Its replies have no address yet.
-pub(crate) trait Innermost: Send + Sync {
-    fn handle_one<'a>(&'a self, cx: &'a Context, buffer: &'a mut BytesMut) -> Pinned<'a, Outcome>;
-}
-
-/// The same for a batch, which may be empty.
-pub(crate) trait InnermostBatch: Send + Sync {
-    fn handle_batch<'a>(
-        &'a self,
-        members: &'a mut [Member],
-        buffer: &'a mut BytesMut,
-    ) -> Pinned<'a, ()>;
-}
-
-pub(crate) async fn around_one(
-    chain: &Chain,
-    handler: &dyn Innermost,
-    cx: &Context,
-    buffer: &mut BytesMut,
-) -> Outcome {
-    Next::first(chain, cx, Endpoint::Handler(handler, buffer)).run().await
 }

@@ -10,7 +10,7 @@ use super::Track;
 use super::schema::{Entry, Stored};
 
 /// No entry takes more, with its time.
-const MOST_ENTRY_BYTES: usize = 128;
+const MOST_ENTRY_BYTES: usize = 80;
 
 pub(crate) struct RecordedConsumer {
     consumer: Consumer,
@@ -18,13 +18,11 @@ pub(crate) struct RecordedConsumer {
 }
 
 impl RecordedConsumer {
-    /// With `recorder_bytes`, between half and all of that many bytes of entries are kept.
+    /// With `recorder_bytes`, from about half to all of that many bytes of entries are kept.
     pub(crate) fn new(settings: Settings, seed: u64, recorder_bytes: Option<usize>) -> Self {
         let consumer = Consumer::new(settings, seed);
-        Self {
-            recorder: recorder_bytes.map(|bytes| Box::new(Recorder::new(bytes, &consumer))),
-            consumer,
-        }
+        let recorder = recorder_bytes.map(|bytes| Box::new(Recorder::new(bytes, &consumer)));
+        Self { consumer, recorder }
     }
 
     #[inline]
@@ -43,14 +41,13 @@ impl RecordedConsumer {
 
     #[inline]
     pub(crate) fn claim(&mut self, now: Time, mut each: impl FnMut(Ticket)) {
-        self.recorder.iter_mut().for_each(|it| it.write(now, Entry::Claimed));
+        let Some(recorder) = &mut self.recorder else { return self.consumer.claim(now, each) };
+        recorder.write(now, Entry::Claimed);
         self.consumer.claim(now, |ticket| {
-            self.recorder
-                .iter_mut()
-                .for_each(|it| it.write(now, Entry::Ticket(Stored::of(ticket))));
+            recorder.write(now, Entry::Ticket(Stored::of(ticket)));
             each(ticket);
         });
-        self.recorder.iter_mut().for_each(|it| it.start_half_if_full(&self.consumer));
+        recorder.start_half_if_full(&self.consumer);
     }
 
     /// What the recorder holds. It shares the bytes and copies none, as the queue's lock is held.
@@ -131,17 +128,15 @@ impl Recorder {
     fn start_half_if_full(&mut self, consumer: &Consumer) {
         if self.newer_bytes + MOST_ENTRY_BYTES > self.half_bytes {
             self.end_chunk();
-            self.older = Some(std::mem::replace(
-                &mut self.newer,
-                Chunks::starting_with(consumer, self.latest),
-            ));
+            let next = Chunks::starting_with(consumer, self.latest);
+            self.older = Some(std::mem::replace(&mut self.newer, next));
             (self.tail, self.newer_bytes) = (BytesMut::with_capacity(self.half_bytes), 0);
         }
     }
 
     fn end_chunk(&mut self) {
-        self.newer
-            .entries
-            .extend(Some(self.tail.split().freeze()).filter(|chunk| !chunk.is_empty()));
+        if !self.tail.is_empty() {
+            self.newer.entries.push(self.tail.split().freeze());
+        }
     }
 }

@@ -128,11 +128,7 @@ where
     H: Handler<Message = Batch<T>, Output: IntoOutcome<C>>,
     C: Decode<T>,
 {
-    fn handle_batch<'a>(
-        &'a self,
-        members: &'a mut [Member],
-        buffer: &'a mut BytesMut,
-    ) -> Pinned<'a, ()> {
-        Box::pin(self.outcomes(members, buffer))
+    fn handle_all<'a>(&'a self, all: &'a mut [Member], buffer: &'a mut BytesMut) -> Pinned<'a, ()> {
+        Box::pin(self.outcomes(all, buffer))
     }
 }

@@ -1,7 +1,6 @@
 //! Ties a handler to a queue, with its codec and its replies.
 
 mod batch;
-mod layered;
 mod select;
 mod single;
 
@@ -13,12 +12,11 @@ use leveret_core::message::Value;
 pub(crate) use select::assemble;
 
 use self::batch::Batched;
-use self::layered::{Inner, Layered};
-use self::select::Selector;
+use self::select::Field;
 use self::single::Single;
 use crate::codec::{Decode, Json};
 use crate::driver::AnyWork;
-use crate::handler::middleware::{Chain, IntoMiddleware, Stack};
+use crate::handler::middleware::{Chain, Inner, IntoMiddleware, Layered, Stack};
 use crate::handler::{
     Handler, IntoHandler, IntoOutcome, MapOutput, MissingState, PublishPolicy, Replies, States,
 };
@@ -57,11 +55,11 @@ pub struct OneByOne;
 pub struct InBatches;
 
 /// The options that do not depend on the handler's types.
-#[derive(Debug)]
 struct Options {
     queue: String,
     replies: Replies,
-    selector: Option<Selector>,
+    /// It takes only the messages that have this value in this field.
+    selector: Option<(Field, Value)>,
     batch: Option<(usize, Duration)>,
 }
 
@@ -127,14 +125,14 @@ impl<H: Handler, C> Subscriber<H, C> {
     /// Several subscribers can then share a queue, with its permits and its order. A message that
     /// none of them takes is dead-lettered.
     pub fn when_type(mut self, name: impl Into<String>) -> Self {
-        self.options.selector = Some(Selector::of_type(name.into()));
+        self.options.selector = Some((Field::Type, name.into().into()));
         self
     }
 
     /// The same as [`when_type`](Self::when_type), by a header. An integer matches an integer of
     /// any width, and also its decimal text.
     pub fn when_header(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.options.selector = Some(Selector::of_header(name.into(), value.into()));
+        self.options.selector = Some((Field::Header(name.into()), value.into()));
         self
     }
 
@@ -195,7 +193,7 @@ where
     fn from(subscriber: Subscriber<H, C, InBatches>) -> Self {
         let (_, wait) = subscriber.options.batch.unwrap_or_default();
         let work = |handler, codec, replies| Batched { handler, codec, replies };
-        Self::new(subscriber, work, move |work| Inner::InBatches { handler: Box::new(work), wait })
+        Self::new(subscriber, work, move |work| Inner::InBatches(Box::new(work), wait))
     }
 }
 

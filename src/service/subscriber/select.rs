@@ -3,41 +3,24 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::BytesMut;
 use leveret_core::consumer::Cause;
 use leveret_core::message::{Properties, Value, is_short_string};
 
-use super::layered::{Inner, Layered};
 use super::{Options, Subscription};
 use crate::base::Error;
-use crate::broker::header;
-use crate::driver::AnyWork;
-use crate::handler::middleware::{Chain, Innermost, Pinned, Stack};
+use crate::broker::header::{self, spelled};
+use crate::config::Subscribed;
+use crate::driver::{AnyWork, QueueWork};
+use crate::handler::middleware::{Chain, Inner, Innermost, Layered, Pinned, Stack};
 use crate::handler::{Context, Job, Outcome, Replies, States, Work};
 
-/// The messages that one subscriber takes.
-#[derive(Debug)]
-pub(super) struct Selector {
-    field: Field,
-    value: Value,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Field {
+/// What the subscribers of one queue tell their messages apart by.
+#[derive(Clone, PartialEq)]
+pub(super) enum Field {
     Type,
     Header(String),
-}
-
-impl Selector {
-    pub(super) fn of_type(name: String) -> Self {
-        Self { field: Field::Type, value: name.into() }
-    }
-
-    pub(super) fn of_header(name: String, value: Value) -> Self {
-        Self { field: Field::Header(name), value }
-    }
 }
 
 impl Field {
@@ -71,14 +54,6 @@ fn same(left: &Value, right: &Value) -> bool {
     }
 }
 
-fn show(value: &Value) -> String {
-    match (value.as_str(), value.as_i64()) {
-        (Some(text), _) => format!("{text:?}"),
-        (None, Some(number)) => number.to_string(),
-        (None, None) => format!("{value:?}"),
-    }
-}
-
 /// Hands each message to the subscriber that takes it, at the cost of one box.
 struct Switch {
     field: Field,
@@ -102,33 +77,26 @@ impl Innermost for Unknown {
     fn handle_one<'a>(&'a self, cx: &'a Context, _: &'a mut BytesMut) -> Pinned<'a, Outcome> {
         let Self(field) = self;
         let why = match field.read(cx.properties()) {
-            Some(found) => format!("no handler takes {} in {field}", show(&found)),
+            Some(found) => format!("no handler takes {} in {field}", spelled(&found)),
             None => format!("{field} is missing"),
         };
         Box::pin(std::future::ready(Outcome::failed_for_good(Cause::UnknownType, &why)))
     }
 }
 
-/// All that is subscribed to one queue.
-pub(crate) struct Assembled {
-    pub(crate) queue: String,
-    pub(crate) work: Arc<dyn AnyWork>,
-    pub(crate) batch: Option<(usize, Duration)>,
-    pub(crate) confirm_replies: bool,
-    /// The queues that fixed reply addresses name.
-    pub(crate) reply_queues: Vec<String>,
-}
+/// A subscriber whose handler has its state.
+type Ready = (Options, Arc<dyn AnyWork>);
 
 /// Gives each handler its state, and each queue one piece of work, in the order of subscription.
 pub(crate) fn assemble(
     subscriptions: Vec<Subscription>,
     states: &States,
     middleware: Stack,
-) -> Result<Vec<Assembled>, Error> {
-    let Some(first) = subscriptions.first() else { return Ok(Vec::new()) };
+) -> Result<(Vec<Subscribed>, Vec<QueueWork>), Error> {
+    let Some(first) = subscriptions.first() else { return Ok(Default::default()) };
     let outer = (middleware.inside(&Chain::default(), states))
         .map_err(|missing| Error::subscriber(&first.options.queue, missing.0))?;
-    let mut queues: Vec<Vec<(Options, Arc<dyn AnyWork>)>> = Vec::new();
+    let mut queues: Vec<Vec<Ready>> = Vec::new();
     for Subscription { options, middleware, work } in subscriptions {
         let refuse = |problem: String| Error::subscriber(&options.queue, problem);
         let chain = middleware.inside(&outer, states);
@@ -137,9 +105,8 @@ pub(crate) fn assemble(
         let replies = &options.replies;
         let names = replies.fixed.iter().chain([&replies.policy.exchange]);
         if let Some(name) = names.into_iter().find(|name| !is_short_string(name)) {
-            return Err(refuse(format!(
-                "it replies to {name:?}, which is over 255 bytes or has a NUL"
-            )));
+            let why = format!("it replies to {name:?}, which is over 255 bytes or has a NUL");
+            return Err(refuse(why));
         }
         match queues.iter_mut().find(|group| group[0].0.queue == options.queue) {
             Some(group) => group.push((options, work)),
@@ -149,26 +116,23 @@ pub(crate) fn assemble(
     queues.into_iter().map(|group| combine(&group, &outer)).collect()
 }
 
-fn combine(group: &[(Options, Arc<dyn AnyWork>)], outer: &Chain) -> Result<Assembled, Error> {
+fn combine(group: &[Ready], outer: &Chain) -> Result<(Subscribed, QueueWork), Error> {
     let all = || group.iter().map(|(options, _)| options);
     let (first, only) = &group[0];
     let work = match (&first.selector, group.len()) {
         (None, 1) => Arc::clone(only),
         _ => Arc::new(switch(group, outer).map_err(|why| Error::subscriber(&first.queue, why))?),
     };
-    Ok(Assembled {
-        queue: first.queue.clone(),
-        work,
-        batch: first.batch,
-        confirm_replies: all().any(|options| options.replies.policy.confirm),
-        reply_queues: all().filter_map(|s| s.replies.fixed_queue()).map(str::to_owned).collect(),
-    })
+    let confirm_replies = all().any(|options| options.replies.policy.confirm);
+    let reply_queues = all().filter_map(|it| it.replies.fixed_queue()).map(str::to_owned).collect();
+    let subscribed = Subscribed { queue: first.queue.clone(), batch: first.batch, confirm_replies };
+    Ok((subscribed, QueueWork { work, reply_queues }))
 }
 
-fn switch(group: &[(Options, Arc<dyn AnyWork>)], outer: &Chain) -> Result<Switch, String> {
+fn switch(group: &[Ready], outer: &Chain) -> Result<Switch, String> {
     let (mut common, mut cases) = (Field::Type, Vec::new());
     for (options, work) in group {
-        let Some(Selector { field, value }) = &options.selector else {
+        let Some((field, value)) = &options.selector else {
             return Err("it has several handlers, so each must name a type or a header".into());
         };
         if options.batch.is_some() {
@@ -180,7 +144,7 @@ fn switch(group: &[(Options, Arc<dyn AnyWork>)], outer: &Chain) -> Result<Switch
             return Err(format!("its handlers select by both {common} and {field}"));
         }
         if cases.iter().any(|(earlier, _)| same(earlier, value)) {
-            return Err(format!("two handlers take {} in {field}", show(value)));
+            return Err(format!("two handlers take {} in {field}", spelled(value)));
         }
         cases.push((value.clone(), Arc::clone(work)));
     }
