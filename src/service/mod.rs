@@ -194,7 +194,7 @@ impl Service {
     pub fn run(self) -> Result<(), Error> {
         let no_threads = |error| format!("cannot start threads: {error}");
         let runtime = leveret_smol::Smol::new()
-            .map_err(|error| Error::new(crate::ErrorKind::Runtime, no_threads(error)))?;
+            .map_err(|error| Error::new(crate::base::ErrorKind::Runtime, no_threads(error)))?;
         leveret_smol::block_on(self.shutdown_on_signals().serve(runtime)).map(drop)
     }
 

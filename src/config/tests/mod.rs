@@ -6,8 +6,8 @@ mod settings;
 
 use super::{Config, ConfigError, QueueSpec, ServiceSpec, Subscribed};
 
-fn handler(queue: &str) -> Subscribed<'_> {
-    Subscribed { queue, batch: None, confirm_replies: true }
+fn handler(queue: &str) -> Subscribed {
+    Subscribed { queue: queue.into(), batch: None, confirm_replies: true }
 }
 
 fn resolve(config: &Config) -> Result<ServiceSpec, ConfigError> {

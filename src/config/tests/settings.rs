@@ -168,7 +168,8 @@ fn queues_and_handlers_must_pair_up() {
 #[test]
 fn a_batch_must_fit_the_buffer() {
     let batch = |size, wait| {
-        let handler = Subscribed { queue: "q", batch: Some((size, wait)), confirm_replies: false };
+        let handler =
+            Subscribed { queue: "q".into(), batch: Some((size, wait)), confirm_replies: false };
         Config::new().resolve(&[handler], None).map_err(|error| error.to_string())
     };
     let settings = batch(10, secs(1)).unwrap().queues.remove(0).settings;
