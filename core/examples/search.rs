@@ -20,10 +20,7 @@ fn main() -> ExitCode {
         Ok(&[prefetch @ 1..=9, messages @ 1..=9, faults @ 1..=9]) => (prefetch, messages, faults),
         _ => {
             eprintln!("usage: search [PREFETCH MESSAGES FAULTS] [CASE...]");
-            eprintln!(
-                "Each number is from 1 to 9. The any_settings are {}.",
-                search::CASES.join(", ")
-            );
+            eprintln!("Each number is from 1 to 9. The cases are {}.", search::CASES.join(", "));
             return ExitCode::from(2);
         }
     };

@@ -59,3 +59,16 @@ fn an_import_from_a_higher_layer_is_found() {
     let wrong = wrong_imports("src", &swapped, |_| false);
     assert!(wrong.iter().any(|line| line.contains("use crate::handler::")), "{wrong:?}");
 }
+
+#[test]
+fn every_file_that_the_architecture_page_names_exists() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let bases = ["", "src", "core/src", "core/src/consumer", "sim/src"].map(|base| root.join(base));
+    let quoted = include_str!("../../docs/architecture.md").split('`').skip(1).step_by(2);
+    let paths: Vec<_> =
+        quoted.filter(|text| text.ends_with(".rs") || text.ends_with('/')).collect();
+
+    let is_missing = |path: &&&str| !bases.iter().any(|base| base.join(path).exists());
+    assert_eq!(Vec::from_iter(paths.iter().filter(is_missing)), [&""; 0]);
+    assert!(paths.len() > 50, "{paths:?}");
+}

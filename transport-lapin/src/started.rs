@@ -1,3 +1,5 @@
+//! Calls of lapin that keep their order.
+
 use std::task::{Context, Poll, Waker};
 
 use leveret_core::port::BoxFuture;

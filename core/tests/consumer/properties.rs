@@ -1,4 +1,4 @@
-//! Arbitrary any_settings and inputs, under the observer.
+//! Arbitrary settings and inputs, under the observer.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
