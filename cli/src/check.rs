@@ -10,7 +10,7 @@ use leveret_core::port::Request;
 use leveret_core::publish::MAX_UNCONFIRMED_BYTES;
 use serde::Serialize;
 
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Result};
 use crate::fields::{self, Millis, Object, count, size};
 use crate::output::{Output, Text, object};
 
@@ -24,7 +24,7 @@ pub(crate) struct Arguments {
     deny_warnings: bool,
 }
 
-pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
+pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit> {
     let mut config = crate::inspect(&crate::load(&arguments.config)?)?;
     // This is only a warning, because the TLS files may exist only where the service runs.
     let tls_error = config.check_brokers().err().filter(|_| !config.endpoints.is_empty());

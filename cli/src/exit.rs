@@ -21,6 +21,8 @@ impl Exit {
     }
 }
 
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
 /// Why a command could not do its work.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Failure {

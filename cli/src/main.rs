@@ -19,7 +19,7 @@ use clap::{Parser, Subcommand};
 use leveret::Config;
 use leveret::inspect::ServiceSpec;
 
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
 
 const EXIT_CODES: &str = "Exit codes:
@@ -100,12 +100,12 @@ fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| no_url(&path.to_string_lossy()).map(|_| path))
 }
 
-fn inspect(config: &Config) -> Result<ServiceSpec, Failure> {
+fn inspect(config: &Config) -> Result<ServiceSpec> {
     let env_url = std::env::var_os("AMQP_URL").map(|url| url.to_string_lossy().into_owned());
     leveret::inspect::resolve(config, env_url.as_deref()).map_err(Failure::input)
 }
 
-fn load(path: &Path) -> Result<Config, Failure> {
+fn load(path: &Path) -> Result<Config> {
     Config::from_file(path).map_err(Failure::input)
 }
 

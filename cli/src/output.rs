@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
 
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 
 /// A JSON object whose keys keep the order that they are written in. `json!` would sort them.
 macro_rules! object {
@@ -29,11 +29,7 @@ pub(crate) struct Output {
 
 impl Output {
     /// Prints a command's answer: `value` with `--json`, and otherwise the lines that `write` adds.
-    pub(crate) fn report(
-        self,
-        value: impl Serialize,
-        write: impl FnOnce(&mut Text),
-    ) -> Result<(), Failure> {
+    pub(crate) fn report(self, value: impl Serialize, write: impl FnOnce(&mut Text)) -> Result<()> {
         print(if self.is_json { json(&value) } else { Text::of(write) }.as_bytes())
     }
 
@@ -56,7 +52,7 @@ pub(crate) fn eprint(write: impl FnOnce(&mut Text)) {
 }
 
 /// A broken pipe is not a failure: it means that the reader wanted no more.
-pub(crate) fn print(bytes: &[u8]) -> Result<(), Failure> {
+pub(crate) fn print(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {

@@ -39,7 +39,8 @@ pub(crate) fn explain_mismatch(request: &Request, broker_text: &str) -> String {
     )
 }
 
-fn subject(request: &Request) -> String {
+/// What a request declares or checks, in words.
+pub(crate) fn subject(request: &Request) -> String {
     match request {
         Request::DeclareQueue { name, .. } | Request::CheckQueue { name } => {
             format!("queue {name:?}")

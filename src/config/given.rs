@@ -44,17 +44,6 @@ impl Section {
         self.entries.get(key).map(|entry| &entry.value)
     }
 
-    pub(super) fn text(&self, key: &str) -> Option<&str> {
-        self.get(key)?.as_text()
-    }
-
-    pub(super) fn list(&self, key: &str) -> &[Given] {
-        match self.get(key) {
-            Some(Given::List(items)) => items,
-            _ => &[],
-        }
-    }
-
     pub(super) fn with(mut self, key: impl Into<String>, value: impl Into<Given>) -> Self {
         self.entries.insert(key.into(), Entry { value: value.into(), line: None });
         self

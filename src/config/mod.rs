@@ -104,8 +104,10 @@ impl Config {
 
     /// The configured queues, in order.
     pub fn queue_names(&self) -> impl Iterator<Item = &str> {
-        self.root.list("queue").iter().filter_map(|queue| match queue {
-            Given::Section(queue) => queue.text("name"),
+        let queues =
+            if let Some(Given::List(all)) = self.root.get("queue") { &all[..] } else { &[] };
+        queues.iter().filter_map(|queue| match queue {
+            Given::Section(queue) => queue.get("name")?.as_text(),
             _ => None,
         })
     }

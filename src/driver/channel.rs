@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use event_listener::EventListener;
 use futures_util::FutureExt;
 use leveret_core::PublishId;
 use leveret_core::channel::{ChannelEvent, Command, Generation, Progress, Role, Step};
@@ -28,10 +29,9 @@ enum State {
     #[default]
     Idle,
     Connecting(BoxFuture<Result<Arc<dyn Connection>, Fault>>),
-    Opening {
-        channel: BoxFuture<Result<Box<dyn Channel>, Fault>>,
-        knows_of_alarm: bool,
-    },
+    /// The broker tells only open channels of an alarm, so this one listens to the others. The flag
+    /// is what it has last heard.
+    Opening(BoxFuture<Result<Box<dyn Channel>, Fault>>, EventListener, bool),
     Open(Box<dyn Channel>),
 }
 
@@ -42,15 +42,16 @@ pub(super) struct ChannelDriver<'a> {
     generation: Generation,
     attempt: Option<Attempt>,
     state: State,
-    last_request: Option<Request>,
+    /// The latest request.
+    asked: Option<Request>,
     /// The latest confirm on the connection that this channel's machine knows of.
     progress: Option<Progress>,
 }
 
 impl<'a> ChannelDriver<'a> {
     pub(super) fn new(role: Role, pool: &'a ConnectionPool, max_body_bytes: u64) -> Self {
-        let (generation, attempt, state, last_request, progress) = Default::default();
-        Self { role, pool, max_body_bytes, generation, attempt, state, last_request, progress }
+        let (generation, attempt, state, asked, progress) = Default::default();
+        Self { role, pool, max_body_bytes, generation, attempt, state, asked, progress }
     }
 
     pub(super) fn connection(&self) -> Option<Arc<dyn Connection>> {
@@ -82,15 +83,12 @@ impl<'a> ChannelDriver<'a> {
                 self.state = State::Connecting(attempt.outcome.clone().boxed());
             }
             Command::Step(Step::OpenChannel) => {
-                self.state = self.connection().map_or(State::Idle, |connection| State::Opening {
-                    channel: connection.open_channel(),
-                    knows_of_alarm: false,
-                });
+                let opening = |channel| State::Opening(channel, self.pool.alarm.listen(), false);
+                self.state = self.connection().map_or(State::Idle, |it| opening(it.open_channel()));
             }
             Command::Step(step) => {
-                self.last_request = request_for(step);
-                if let (State::Open(channel), Some(request)) = (&mut self.state, &self.last_request)
-                {
+                self.asked = request_for(step);
+                if let (State::Open(channel), Some(request)) = (&mut self.state, &self.asked) {
                     if step == Step::Consume {
                         channel.limit_bodies(self.max_body_bytes);
                     }
@@ -123,7 +121,7 @@ impl<'a> ChannelDriver<'a> {
     pub(super) fn read(&mut self, cx: &mut Context, mut each: impl FnMut(Generation, Received)) {
         let generation = self.generation;
         if self.role == Role::Publisher {
-            self.read_connection(|event| each(generation, Received::Event(event, None)));
+            self.read_connection(cx, |event| each(generation, Received::Event(event, None)));
         }
         for _ in 0..BATCH {
             let Poll::Ready(received) = self.poll(cx) else { return };
@@ -131,10 +129,15 @@ impl<'a> ChannelDriver<'a> {
         }
     }
 
-    /// What other channels have learned of the connection only postpones timeouts, so it is enough
-    /// to look before each round, and nothing needs to wake this one.
-    fn read_connection(&mut self, mut each: impl FnMut(ChannelEvent)) {
-        let (Some(attempt), State::Opening { .. } | State::Open(_)) = (&self.attempt, &self.state)
+    /// Passes on what other channels have learned of the connection. Their progress only postpones
+    /// timeouts, so it is enough to look before each round, and it wakes nobody.
+    fn read_connection(&mut self, cx: &mut Context<'_>, mut each: impl FnMut(ChannelEvent)) {
+        while let State::Opening(_, alarm, _) = &mut self.state
+            && alarm.poll_unpin(cx).is_ready()
+        {
+            *alarm = self.pool.alarm.listen();
+        }
+        let (Some(attempt), State::Opening(..) | State::Open(_)) = (&self.attempt, &self.state)
         else {
             return;
         };
@@ -142,8 +145,8 @@ impl<'a> ChannelDriver<'a> {
         if let Some(progress) = progress.filter(|&it| self.progress.replace(it) != Some(it)) {
             each(ChannelEvent::Progress(progress));
         }
-        if let State::Opening { knows_of_alarm, .. } = &mut self.state
-            && std::mem::replace(knows_of_alarm, is_blocked) != is_blocked
+        if let State::Opening(.., was_blocked) = &mut self.state
+            && std::mem::replace(was_blocked, is_blocked) != is_blocked
         {
             each(ChannelEvent::Blocked(is_blocked));
         }
@@ -161,7 +164,7 @@ impl<'a> ChannelDriver<'a> {
                     self.pool.decisions().on_attempt_ended(id, fault.as_ref().map(Fault::kind));
                 return Poll::Ready(Received::Event(event, fault));
             }
-            State::Opening { channel, .. } => ready!(channel.poll_unpin(cx)).map(|channel| {
+            State::Opening(channel, ..) => ready!(channel.poll_unpin(cx)).map(|channel| {
                 self.state = State::Open(channel);
                 ChannelEvent::StepDone
             }),
@@ -173,6 +176,7 @@ impl<'a> ChannelDriver<'a> {
                 Event::Cancelled => Ok(ChannelEvent::Cancelled),
                 Event::Blocked(is_blocked) if self.role == Role::Publisher => {
                     self.pool.decisions().on_blocked(id, is_blocked);
+                    self.pool.alarm.notify(usize::MAX);
                     Ok(ChannelEvent::Blocked(is_blocked))
                 }
                 Event::Closed(fault) => Err(fault),
@@ -184,7 +188,7 @@ impl<'a> ChannelDriver<'a> {
         };
         Poll::Ready(step.map(|event| Received::Event(event, None)).unwrap_or_else(|fault| {
             self.state = State::Idle;
-            let kind = fault_kind(self.last_request.take().as_ref(), &fault);
+            let kind = fault_kind(self.asked.take().as_ref(), &fault);
             Received::Event(ChannelEvent::Ended(kind), Some(fault))
         }))
     }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use event_listener::Event;
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Aborted, Shared, abortable, join_all};
 use leveret_core::FaultKind;
@@ -23,6 +24,8 @@ pub(super) struct ConnectionPool {
     spec: Arc<ServiceSpec>,
     connector: Connector,
     decisions: Mutex<Connections>,
+    /// It is notified when an alarm starts or ends.
+    pub(super) alarm: Event,
     /// The latest attempt of each role.
     attempts: [Mutex<Option<Attempt>>; 2],
 }
@@ -38,7 +41,7 @@ pub(super) struct Attempt {
 impl ConnectionPool {
     pub(super) fn new(spec: Arc<ServiceSpec>, connector: Connector) -> Self {
         let decisions = Mutex::new(Connections::new(spec.endpoints.len()));
-        Self { spec, connector, decisions, attempts: Default::default() }
+        Self { spec, connector, decisions, alarm: Event::new(), attempts: Default::default() }
     }
 
     pub(super) fn decisions(&self) -> MutexGuard<'_, Connections> {

@@ -4,6 +4,7 @@
 use std::mem::take;
 use std::sync::Arc;
 use std::task::Context;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use leveret_core::channel::ChannelEvent::Confirmed;
@@ -26,6 +27,8 @@ use crate::handler::{self, DeliveryBox, Detail};
 use crate::observe::explain;
 use crate::observe::log;
 use crate::observe::snapshot::Report;
+
+const METERS_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct ConsumerDriver<'a> {
     queue: Arc<QueueShared>,
@@ -253,7 +256,10 @@ impl Driver for ConsumerDriver<'_> {
         if has_more {
             return Round::Again;
         } else if status.phase != Phase::Stopped {
-            return Round::Idle(deadline.map(|(time, _)| time));
+            // The age of the oldest delivery is a metric, which grows while nothing else happens.
+            let is_metered = cfg!(feature = "metrics") && queue.observer.is_none();
+            let refresh = (is_metered && status.stages.open() > 0).then(|| now + METERS_EVERY);
+            return Round::Idle(deadline.map(|(time, _)| time).into_iter().chain(refresh).min());
         }
         self.service.update(|it| it.on_queue_stopped(queue.id, status.stop_deadline));
         let report = Report::new(&self.before_stop.unwrap_or_default(), &status, self.interrupted);

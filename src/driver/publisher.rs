@@ -1,6 +1,7 @@
 //! Drives a publisher's [state machine](leveret_core::publish::publisher): messages go out to its
 //! channel, and confirms and replies come back.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::task::Context;
 
@@ -25,7 +26,8 @@ pub(super) struct PublisherDriver<'a> {
     shared: &'a PublisherShared,
     channel: ChannelDriver<'a>,
     meters: PublisherMeters,
-    /// The start of each call's correlation id. It tells this process's replies from any other's.
+    /// The start of each call's correlation id. It tells this process's replies from any other's,
+    /// and is a hash so that it does not give away the seed of the partition keys.
     call_prefix: String,
     max_reply_bytes: u64,
     /// What last went wrong with the channel, which errors give as their likely cause.
@@ -44,7 +46,10 @@ impl<'a> PublisherDriver<'a> {
             shared,
             channel: ChannelDriver::new(Role::Publisher, pool, spec.max_reply_bytes),
             meters: PublisherMeters::new(kind),
-            call_prefix: format!("{seed:016x}-"),
+            call_prefix: format!(
+                "{:016x}-",
+                BuildHasherDefault::<DefaultHasher>::new().hash_one(seed)
+            ),
             max_reply_bytes: spec.max_reply_bytes,
             last_error: None,
             missed_deadline: false,
@@ -106,7 +111,7 @@ impl Driver for PublisherDriver<'_> {
 
     fn run_round(&mut self, cx: &mut Context<'_>) -> Round<Self::Output> {
         let mut messages = lock(self.shared.messages(self.purpose));
-        let Messages { running: Some(running), pending, driver, .. } = &mut *messages else {
+        let Messages { running: Some(running), pending, driver, cause, .. } = &mut *messages else {
             return Round::Stopped((None, false));
         };
         let (machine, now) = (&mut running.machine, running.runtime.now());
@@ -135,6 +140,7 @@ impl Driver for PublisherDriver<'_> {
         let (status, progress) = (machine.status(), machine.progress());
         let (closed, deadline) = (machine.closed(), machine.deadline());
         *driver = Some(cx.waker().clone());
+        cause.clone_from(&self.last_error);
         drop(messages);
 
         for send in to_send {

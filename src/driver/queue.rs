@@ -135,7 +135,7 @@ impl QueueShared {
 
     /// Without the feature `metrics`, this does nothing.
     #[inline]
-    pub(crate) fn update_meters(&self) {
+    pub(super) fn update_meters(&self) {
         self.meters.update(|| {
             let (consumer, now) = (&lock(&self.state).consumer, self.scope.runtime.now());
             (consumer.status(), now.since(consumer.oldest_arrival().unwrap_or(now)))
@@ -153,9 +153,12 @@ impl QueueShared {
 
     pub(crate) fn snapshot(&self) -> QueueSnapshot {
         let state = lock(&self.state);
-        let now = self.scope.runtime.now();
-        let reading =
-            explain::Reading::of(&state.consumer, now, &state.errors, state.workers.is_closed());
+        let (QueueState { consumer, errors, workers, .. }, now) =
+            (&*state, self.scope.runtime.now());
+        let (status, limit, gone) =
+            (consumer.status(), consumer.diagnose(now), workers.is_closed());
+        let oldest = consumer.oldest_arrival().map(|arrived| now.since(arrived));
+        let reading = explain::Reading { status, limit, oldest, errors: errors.clone(), gone };
         drop(state);
         explain::snapshot(&self.spec, &reading)
     }

@@ -32,7 +32,11 @@ impl ServiceShared {
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&mut Supervisor) -> T) -> T {
-        read(&mut lock(&self.supervisor))
+        let mut supervisor = lock(&self.supervisor);
+        if self.stop.load(Ordering::SeqCst) {
+            supervisor.shutdown();
+        }
+        read(&mut supervisor)
     }
 
     /// Waits until `check` returns something.

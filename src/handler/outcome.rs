@@ -130,7 +130,7 @@ impl Outcome {
             Verdict::DeadLetter(_) => OutcomeKind::DeadLetter,
             Verdict::Drop => OutcomeKind::Drop,
             Verdict::Fatal => OutcomeKind::Fatal,
-            _ => OutcomeKind::Ack,
+            Verdict::Ack | Verdict::Reply(_) | Verdict::Emit { .. } => OutcomeKind::Ack,
         }
     }
 

@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
+use leveret_core::FaultKind;
 use leveret_core::channel::{Role, Step};
 use leveret_core::consumer::{
-    Bottleneck, Consumer, EndReason, FailedPublish, Intake, Phase, Publication, PublishFailure,
-    Status, Terminal,
+    Bottleneck, EndReason, FailedPublish, Intake, Phase, Publication, PublishFailure, Status,
+    Terminal,
 };
 use leveret_core::port::{Fault, Request};
-use leveret_core::{FaultKind, Time};
 
 use super::advice::diagnosis;
 use super::snapshot::{Limits, QueueSnapshot, QueueState, millis};
 use crate::base::text::clipped;
 use crate::base::{Error, ErrorKind};
 use crate::broker::Outgoing;
-use crate::broker::mismatch::explain_mismatch;
+use crate::broker::mismatch::{explain_mismatch, subject};
 use crate::config::QueueSpec;
 
 /// The texts of a queue's latest errors. Its consumer knows only their kinds.
@@ -73,25 +73,16 @@ impl LastErrors {
 
 /// What is read under a queue's lock, to be made into a snapshot outside it.
 pub(crate) struct Reading {
-    status: Status,
-    limit: Bottleneck,
-    oldest_unacked: Option<Duration>,
-    errors: LastErrors,
+    pub(crate) status: Status,
+    pub(crate) limit: Bottleneck,
+    pub(crate) oldest: Option<Duration>,
+    pub(crate) errors: LastErrors,
     /// The queue is no longer served, even if its consumer had no time to stop.
-    gone: bool,
-}
-
-impl Reading {
-    pub(crate) fn of(consumer: &Consumer, now: Time, errors: &LastErrors, gone: bool) -> Self {
-        // The age is cut to whole milliseconds, so that a snapshot equals what it is read back as.
-        let age = |arrived| Duration::from_millis(millis(now.since(arrived)));
-        let (status, oldest_unacked) = (consumer.status(), consumer.oldest_arrival().map(age));
-        Self { status, limit: consumer.diagnose(now), oldest_unacked, errors: errors.clone(), gone }
-    }
+    pub(crate) gone: bool,
 }
 
 pub(crate) fn snapshot(spec: &QueueSpec, reading: &Reading) -> QueueSnapshot {
-    let &Reading { ref status, limit, oldest_unacked, ref errors, gone } = reading;
+    let &Reading { ref status, limit, oldest, ref errors, gone } = reading;
     let state = match status.phase {
         _ if gone => QueueState::Stopped,
         Phase::Stopped => QueueState::Stopped,
@@ -118,7 +109,8 @@ pub(crate) fn snapshot(spec: &QueueSpec, reading: &Reading) -> QueueSnapshot {
         diagnosis: diagnosis(if gone { Bottleneck::NotConsuming } else { limit }, status, &limits),
         limits,
         intake: status.intake,
-        oldest_unacked: oldest_unacked.filter(|_| !gone),
+        // It is cut to whole milliseconds, so that a snapshot equals what it is read back as.
+        oldest_unacked: oldest.filter(|_| !gone).map(millis).map(Duration::from_millis),
         name: spec.name.clone(),
         state,
         generation: status.generation.0,
@@ -156,13 +148,8 @@ fn doing(spec: &QueueSpec, status: &Status) -> String {
 
 fn step(spec: &QueueSpec, step: Step) -> String {
     match (step, spec.request_for(step, spec.settings.prefetch_count)) {
-        (_, Some(Request::DeclareQueue { name, .. } | Request::CheckQueue { name })) => {
-            format!("declaring queue {name:?}")
-        }
-        (_, Some(Request::DeclareExchange { name, .. } | Request::CheckExchange { name })) => {
-            format!("declaring exchange {name:?}")
-        }
         (_, Some(Request::Bind { exchange, .. })) => format!("binding to exchange {exchange:?}"),
+        (Step::Declare(_) | Step::Restore(_), Some(it)) => format!("declaring {}", subject(&it)),
         (Step::Connect, _) => "connecting".to_owned(),
         (Step::Qos, _) => "setting the prefetch count".to_owned(),
         (Step::Consume, _) => "subscribing".to_owned(),

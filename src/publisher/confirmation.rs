@@ -5,33 +5,27 @@ use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures_util::FutureExt;
-use leveret_core::channel::Purpose;
 
-use super::shared::{Ended, Receipt};
+use super::shared::{Ended, Receipt, SentBy};
 use super::{CloseOnDrop, PublishError, PublishErrorKind};
 use crate::broker::Outgoing;
 
 /// A message that the publisher has taken. Dropping this withdraws it, unless it is detached.
 pub(super) struct Submitted {
     publisher: Arc<CloseOnDrop>,
-    purpose: Purpose,
     receipt: Receipt,
     is_detached: bool,
 }
 
 impl Submitted {
-    /// Only a call has a `timeout` of its own.
     pub(super) fn new(
-        publisher: Arc<CloseOnDrop>,
-        outgoing: Outgoing,
-        timeout: Option<Duration>,
+        to: Arc<CloseOnDrop>,
+        it: Outgoing,
+        by: SentBy,
     ) -> Result<Self, PublishError> {
-        let purpose = timeout.map_or(Purpose::Publishing, |_| Purpose::Calling);
-        let receipt = publisher.shared.submit(purpose, outgoing, timeout)?;
-        Ok(Self { publisher, purpose, receipt, is_detached: false })
+        Ok(Self { receipt: to.shared.submit(it, by)?, publisher: to, is_detached: false })
     }
 
     /// Waits for a place in the window, or for the error that ends the message before it has one.
@@ -60,7 +54,7 @@ impl Future for Submitted {
 impl Drop for Submitted {
     fn drop(&mut self) {
         if !self.is_detached {
-            return self.publisher.shared.withdraw(self.purpose, self.receipt.id);
+            return self.publisher.shared.withdraw(&self.receipt);
         }
         self.receipt.result.close();
         if let Ok(Some(Err(error))) = self.receipt.result.try_recv() {

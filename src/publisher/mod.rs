@@ -18,6 +18,7 @@ pub use error::{PublishError, PublishErrorKind};
 use leveret_core::message::Properties;
 pub use message::Publish;
 pub(crate) use message::{TRANSIENT, encode, property_setters};
+use shared::SentBy;
 pub(crate) use shared::{Messages, PublisherShared, ShutOnDrop};
 
 use crate::base::text::clipped;
@@ -100,7 +101,7 @@ impl<C> Publisher<C> {
         C: Encode<T>,
     {
         let (inner, outgoing) = (Arc::clone(&self.inner), self.encode(message));
-        async move { Submitted::new(inner, outgoing?, None)?.await.map(drop) }
+        async move { Submitted::new(inner, outgoing?, SentBy::Publish)?.await.map(drop) }
     }
 
     /// Waits only until the message has a place in the window, so that one task can fill it.
@@ -126,7 +127,7 @@ impl<C> Publisher<C> {
         C: Encode<T>,
     {
         let (inner, outgoing) = (Arc::clone(&self.inner), self.encode(message));
-        async move { Submitted::new(inner, outgoing?, None)?.placed().await }
+        async move { Submitted::new(inner, outgoing?, SentBy::Send)?.placed().await }
     }
 
     /// Sends a request, and waits up to `timeout` for its reply, over direct reply-to.
@@ -152,7 +153,7 @@ impl<C> Publisher<C> {
         let (inner, outgoing) = (Arc::clone(&self.inner), self.encode(request));
         let codec = Arc::clone(&self.codec);
         async move {
-            let reply = Submitted::new(inner, outgoing?, Some(timeout))?.await?;
+            let reply = Submitted::new(inner, outgoing?, SentBy::Call(timeout))?.await?;
             codec.decode(&reply).map_err(|error| {
                 let (wanted, why) = (type_name::<R>(), clipped(&error));
                 let why = format_args!("the reply cannot be read as {wanted}: {why:?}");

@@ -43,6 +43,8 @@ pub(crate) struct Messages {
     pub(crate) pending: BTreeMap<MessageId, Pending>,
     /// Wakes the driver. It is taken by whoever wakes it.
     pub(crate) driver: Option<Waker>,
+    /// What has last gone wrong with the channel.
+    pub(crate) cause: Option<String>,
     submitted: u64,
     is_shut: bool,
 }
@@ -56,17 +58,27 @@ pub(crate) struct Running {
 /// A message that has no result yet.
 pub(crate) struct Pending {
     pub(crate) outgoing: Arc<Outgoing>,
-    /// Only a call has a timeout of its own, and a reply.
-    timeout: Option<Duration>,
+    sent_by: SentBy,
+    /// Only a call has a reply.
     pub(crate) reply: Bytes,
     /// It is present until the message has a place in the window.
     pub(crate) placed: Option<Sender<()>>,
     ended: Sender<Ended>,
 }
 
+/// Which method of `Publisher` a message came through.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SentBy {
+    Publish,
+    Send,
+    /// With its timeout.
+    Call(Duration),
+}
+
 /// The caller's end of a [`Pending`] message.
 pub(super) struct Receipt {
-    pub(super) id: MessageId,
+    purpose: Purpose,
+    id: MessageId,
     pub(super) result: Receiver<Ended>,
     /// It is absent if the message had a place in the window at once.
     pub(super) placed: Option<Receiver<()>>,
@@ -74,7 +86,9 @@ pub(super) struct Receipt {
 
 impl Running {
     fn submit(&mut self, id: MessageId, message: &Pending) -> Admission {
-        self.machine.submit(self.runtime.now(), id, message.outgoing.body_bytes(), message.timeout)
+        let timeout =
+            if let SentBy::Call(timeout) = message.sent_by { Some(timeout) } else { None };
+        self.machine.submit(self.runtime.now(), id, message.outgoing.body_bytes(), timeout)
     }
 }
 
@@ -102,30 +116,28 @@ impl PublisherShared {
         }
     }
 
-    pub(super) fn submit(
-        &self,
-        purpose: Purpose,
-        outgoing: Outgoing,
-        timeout: Option<Duration>,
-    ) -> Result<Receipt, PublishError> {
+    pub(super) fn submit(&self, outgoing: Outgoing, by: SentBy) -> Result<Receipt, PublishError> {
+        let purpose = PURPOSES[usize::from(matches!(by, SentBy::Call(_)))];
         let ((ended, result), outgoing) = (oneshot::channel(), Arc::new(outgoing));
-        let mut message = Pending { outgoing, timeout, reply: Bytes::new(), placed: None, ended };
+        let mut message =
+            Pending { outgoing, sent_by: by, reply: Bytes::new(), placed: None, ended };
         self.change(purpose, |messages| {
             messages.submitted += 1;
-            let (id, mut placed) = (MessageId(messages.submitted), None);
+            let (id, mut placed, cause) =
+                (MessageId(messages.submitted), None, messages.cause.as_deref());
             match messages.running.as_mut().map(|running| running.submit(id, &message)) {
                 Some(Admission::Placed) => {}
                 Some(Admission::Waiting) | None if !messages.is_shut => {
                     (message.placed, placed) = Some(oneshot::channel()).unzip();
                 }
-                _ => return Err(PublishError::of(Closed, false, &message.outgoing, None)),
+                _ => return Err(PublishError::of(Closed, false, &message.outgoing, cause)),
             }
             messages.pending.insert(id, message);
-            Ok(Receipt { id, result, placed })
+            Ok(Receipt { purpose, id, result, placed })
         })
     }
 
-    pub(super) fn withdraw(&self, purpose: Purpose, id: MessageId) {
+    pub(super) fn withdraw(&self, &Receipt { purpose, id, .. }: &Receipt) {
         self.change(purpose, |messages| {
             messages.running.iter_mut().for_each(|running| running.machine.withdraw(id));
             messages.pending.remove(&id)
@@ -144,11 +156,12 @@ impl PublisherShared {
             PublishResult::Taken | PublishResult::Replied => Ok(message.reply),
             _ => Err(PublishError::of(result, was_sent, &message.outgoing, cause)),
         };
-        let is_call = message.timeout.is_some();
+        let is_call = matches!(message.sent_by, SentBy::Call(_));
         if let (Err(error), Closed, false) = (&ended, result, is_call) {
             lock(&self.unreported).get_or_insert((error.clone(), 0)).1 += 1;
         }
-        if let (Err(Err(error)), false) = (message.ended.send(ended), is_call) {
+        let has_confirmation = message.sent_by == SentBy::Send && message.placed.is_none();
+        if let (Err(Err(error)), true) = (message.ended.send(ended), has_confirmation) {
             self.note_unreported(error);
         }
     }
@@ -177,13 +190,17 @@ impl PublisherShared {
     /// Ends all work at once, and fails the messages that are left.
     pub(crate) fn shut(&self) {
         for purpose in PURPOSES {
-            let (_running, pending) = self.change(purpose, |messages| {
+            let (_running, pending, cause) = self.change(purpose, |messages| {
                 messages.is_shut = true;
-                (messages.running.take(), std::mem::take(&mut messages.pending))
+                (
+                    messages.running.take(),
+                    std::mem::take(&mut messages.pending),
+                    messages.cause.clone(),
+                )
             });
             for message in pending.into_values() {
                 let may_be_sent = message.placed.is_none();
-                self.finish(message, Closed, may_be_sent, None);
+                self.finish(message, Closed, may_be_sent, cause.as_deref());
             }
         }
         self.is_shut.store(true, Ordering::SeqCst);

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use leveret_core::port::Runtime;
 use leveret_core::service::Supervisor;
 
 use super::QueueHandle;
@@ -78,15 +76,6 @@ impl Handle {
                 queues.iter().map(|it| it.track()).collect::<Option<_>>().map(Recording::new)
             }
         }
-    }
-
-    /// Never returns. The age of a queue's oldest delivery grows while nothing else happens.
-    pub(super) async fn refresh_meters<T>(&self, clock: Option<&dyn Runtime>) -> T {
-        while let Some(runtime) = clock {
-            runtime.sleep_until(runtime.now() + Duration::from_secs(1)).await;
-            self.queues().iter().for_each(|queue| queue.update_meters());
-        }
-        std::future::pending().await
     }
 
     fn queues(&self) -> Vec<Arc<QueueShared>> {

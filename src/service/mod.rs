@@ -14,7 +14,6 @@ pub(crate) mod subscriber;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_lite::future;
 pub use handle::Handle;
 use leveret_core::port::{Runtime, Transport};
 pub use publisher_builder::PublisherBuilder;
@@ -242,11 +241,8 @@ impl Service {
 
         let (handle, login) = (&self.end.handle, (transport, self.provider));
         let service = Arc::clone(&handle.service);
-        let environment =
-            Environment::new(spec, Arc::clone(&runtime), login, service, self.publisher.shared());
+        let environment = Environment::new(spec, runtime, login, service, self.publisher.shared());
         let serving = environment.serve(work, &self.publisher, self.observer);
-        let has_meters = cfg!(feature = "metrics") && !is_simulated;
-        let serving = future::or(serving, handle.refresh_meters(has_meters.then_some(&*runtime)));
         #[cfg(feature = "signals")]
         if self.signals {
             return signals::shutting_down(handle, serving).await;

@@ -1,7 +1,9 @@
 //! What only a real executor can show.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Barrier};
 
+use leveret::config::FlightRecorder;
 use leveret::prelude::*;
 use leveret::runtime::{Runtime, Smol};
 use leveret::{ErrorKind, Time};
@@ -125,4 +127,64 @@ fn dropping_the_service_drops_its_handlers_and_its_connections() {
     leveret_testkit::eventually("the handle holds no runtime", || {
         Arc::strong_count(&executor) == 2
     });
+}
+
+/// A worker that counted the wait toward its time slice would yield after each job, and so be
+/// polled twice for it.
+#[test]
+fn a_worker_whose_handler_has_waited_goes_straight_on_to_its_next_job() {
+    static POLLS: AtomicU32 = AtomicU32::new(0);
+    struct CountsPolls(Smol);
+    impl Runtime for CountsPolls {
+        fn now(&self) -> Time {
+            // Each poll seems to come a millisecond after the last, which is over a time slice.
+            self.0.now() + millis(POLLS.load(Ordering::SeqCst).into())
+        }
+        fn sleep_until(&self, deadline: Time) -> BoxFuture<()> {
+            self.0.sleep_until(deadline)
+        }
+        fn random(&self) -> u64 {
+            self.0.random()
+        }
+        fn spawn(&self, mut task: BoxFuture<()>) {
+            self.0.spawn(Box::pin(std::future::poll_fn(move |cx| {
+                POLLS.fetch_add(1, Ordering::SeqCst);
+                task.as_mut().poll(cx)
+            })));
+        }
+    }
+    #[subscriber("q")]
+    async fn wait_once(_: u8, gate: State<&'static Barrier>, cx: &Context) {
+        if cx.delivery_tag() == 1 {
+            gate.wait();
+        }
+        smol::future::yield_now().await;
+    }
+    let gate: &Barrier = Box::leak(Box::new(Barrier::new(2)));
+    let harness: &mut dyn Harness = &mut Threaded::on(|service, broker| {
+        smol::block_on(service.serve_over(CountsPolls(Smol::new().unwrap()), broker))
+    });
+    harness.start(Service::new(config(q().prefetch_count(50))).state(gate).subscribe(wait_once));
+    (0..50).for_each(|n| harness.publish(n));
+    harness.until("a full window", |harness| harness.q().counters.received == 50);
+
+    gate.wait();
+
+    harness.until_closed(50);
+    assert_eq!(POLLS.load(Ordering::SeqCst), 1 + 50);
+}
+
+/// Entries for rounds in which nothing happened would push the last incident out of the recorder.
+#[test]
+fn an_idle_service_adds_nothing_to_its_recording() {
+    let harness: &mut dyn Harness = &mut Threaded::on_smol();
+    let config = config(q()).flight_recorder(FlightRecorder::new());
+    harness.start(Service::new(config).subscribe(Subscriber::new("q", async |_: u8| ())));
+    std::thread::sleep(millis(500));
+    let before = harness.handle().recording().unwrap();
+
+    // Metrics are refreshed every second while a delivery is open.
+    std::thread::sleep(millis(1200));
+
+    assert_eq!(harness.handle().recording().unwrap(), before);
 }

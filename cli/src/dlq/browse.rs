@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::reader::{DeadLetter, Reader};
 use super::summary::Summary;
 use super::{Selection, Session, Target, out_of_reach};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 use crate::fields::{self, count, size};
 use crate::output::{self, Output, Text, object};
 
@@ -52,13 +52,13 @@ struct Listing {
     messages: Vec<Summary>,
 }
 
-pub(super) async fn list(arguments: &List, output: Output) -> Result<Exit, Failure> {
+pub(super) async fn list(arguments: &List, output: Output) -> Result<Exit> {
     let listing = find(&arguments.target, &arguments.selection, arguments.limit, drop).await?;
     output.report(&listing, |text| listing.write(text))?;
     Ok(Exit::done_if(!listing.out_of_reach))
 }
 
-pub(super) async fn show(arguments: &Show, output: Output) -> Result<Exit, Failure> {
+pub(super) async fn show(arguments: &Show, output: Output) -> Result<Exit> {
     if arguments.body && (output.is_json || std::io::stdout().is_terminal()) {
         return Err(Failure::input("--body writes raw bytes: use a file or a pipe, and no --json"));
     }
@@ -84,7 +84,7 @@ async fn find(
     selection: &Selection,
     limit: u32,
     mut keep: impl FnMut(DeadLetter),
-) -> Result<Listing, Failure> {
+) -> Result<Listing> {
     let session = Session::open(target).await?;
     let mut reader = Reader::new(&session);
     let mut listing = Listing {
@@ -164,11 +164,7 @@ fn cell(text: Option<&str>) -> String {
 }
 
 /// `message` is `None` if the message was too large or could not be parsed.
-fn show_in_full(
-    letter: &Summary,
-    message: Option<&Message>,
-    output: Output,
-) -> Result<(), Failure> {
+fn show_in_full(letter: &Summary, message: Option<&Message>, output: Output) -> Result<()> {
     let properties = message.map(|message| fields::properties(&message.properties));
     let headers = message.map(|message| fields::table(&message.properties.headers));
     let body = message.and_then(|message| str::from_utf8(&message.body).ok());

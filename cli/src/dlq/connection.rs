@@ -14,7 +14,7 @@ use leveret_core::port::{
 };
 use leveret_lapin::Lapin;
 
-use crate::exit::Failure;
+use crate::exit::{Failure, Result};
 use crate::fields::Millis;
 
 pub(super) struct TimedConnection {
@@ -24,7 +24,7 @@ pub(super) struct TimedConnection {
 
 impl TimedConnection {
     /// Tries each broker once, in turn.
-    pub(super) async fn connect(config: &ServiceSpec, role: &str) -> Result<Self, Failure> {
+    pub(super) async fn connect(config: &ServiceSpec, role: &str) -> Result<Self> {
         let (step_timeout, mut faults) = (config.timeouts.step, Vec::new());
         for endpoint in &config.endpoints {
             let name = format!("leveret dlq {role}");

@@ -19,7 +19,7 @@ use leveret_core::port::Fault;
 
 use self::connection::TimedConnection;
 use self::selection::Selection;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 use crate::output::Output;
 
 /// Each guess learns one argument, and a broker compares fewer arguments than this.
@@ -58,7 +58,7 @@ struct Target {
     spend_deliveries: bool,
 }
 
-pub(crate) async fn run(command: Command, output: Output) -> Result<Exit, Failure> {
+pub(crate) async fn run(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::List(arguments) => browse::list(&arguments, output).await,
         Command::Show(arguments) => browse::show(&arguments, output).await,
@@ -78,7 +78,7 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    async fn open(target: &'a Target) -> Result<Self, Failure> {
+    async fn open(target: &'a Target) -> Result<Self> {
         let dlq = dead_letter_name(&target.queue);
         if target.queue.is_empty() || !is_short_string(&dlq) {
             return Err(Failure::input("a queue's name has 1 to 251 bytes"));
@@ -94,7 +94,7 @@ impl<'a> Session<'a> {
     }
 
     /// Counts the messages, and refuses a queue whose delivery limit reading would spend.
-    async fn check_readable(&mut self) -> Result<(), Failure> {
+    async fn check_readable(&mut self) -> Result<()> {
         let counted = async { self.connection.open().await?.count(&self.dlq).await };
         (self.total, self.consumers) = counted.await.map_err(|fault| self.lost(&fault))?;
         if self.target.spend_deliveries || self.total == 0 {
@@ -148,7 +148,7 @@ impl<'a> Session<'a> {
 }
 
 impl Target {
-    fn config(&self) -> Result<ServiceSpec, Failure> {
+    fn config(&self) -> Result<ServiceSpec> {
         let mut config = self.config.as_deref().map_or_else(|| Ok(Config::new()), crate::load)?;
         if let Some(url) = &self.url {
             config = config.url(url);

@@ -17,7 +17,7 @@ use super::connection::{TimedChannel, TimedConnection, timed_out};
 use super::reader::{DeadLetter, Reader};
 use super::summary::Summary;
 use super::{Selection, Session, Target, out_of_reach};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 use crate::fields::count;
 use crate::output::{Output, Text, note};
 
@@ -64,7 +64,7 @@ struct Tally {
     error: Option<Failure>,
 }
 
-pub(super) async fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
+pub(super) async fn run(arguments: &Arguments, output: Output) -> Result<Exit> {
     let session = Session::open(&arguments.target).await?;
     let mut reader = Reader::new(&session);
     let mut tally = Tally {
@@ -111,7 +111,7 @@ impl Tally {
         session: &Session<'_>,
         reader: &mut Reader<'_>,
         publisher: &TimedConnection,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let refused = |fault: Fault| match fault.kind() {
             FaultKind::NotFound => missing(queue),
             _ => Failure::broker(format_args!("cannot publish to {queue:?}: {fault}")),

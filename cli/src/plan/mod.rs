@@ -9,7 +9,7 @@ use leveret::inspect::{QueueSpec, per_second, rounded};
 use serde::Serialize;
 
 use self::model::Model;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 use crate::fields::{Millis, count};
 use crate::output::{Output, Text, object};
 
@@ -69,7 +69,7 @@ enum Limit {
     Rate,
 }
 
-pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
+pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit> {
     let mut queues = crate::inspect(&crate::load(&arguments.config)?)?.queues;
     let refuse = |why: String| Err(Failure::file(&arguments.config, why));
     let is_unknown = |name: &&String| queues.iter().all(|queue| queue.name != **name);

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use leveret::recording::{Recording, RecordingError};
 use leveret_sim::{Trace, TraceError};
 
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Result};
 use crate::fields::Millis;
 use crate::output::{Output, Text, object};
 
@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
 }
 
 /// Opens the file only once, since it may be a pipe, and stops reading at an unknown magic number.
-pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure> {
+pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit> {
     let path = &arguments.file;
     let unreadable = |why| Failure::file(path, format_args!("cannot be read: {why}"));
     let refuse = |why| Err(Failure::file(path, why));
@@ -55,7 +55,7 @@ pub(crate) fn run(arguments: &Arguments, output: Output) -> Result<Exit, Failure
     }
 }
 
-fn show_trace(trace: &Trace, arguments: &Arguments, output: Output) -> Result<(), Failure> {
+fn show_trace(trace: &Trace, arguments: &Arguments, output: Output) -> Result<()> {
     let json = object! {
         kind: "trace",
         name: trace.name(),
@@ -86,7 +86,7 @@ impl Arguments {
         json: impl serde::Serialize,
         write: impl FnOnce(&mut Text),
         page: impl FnOnce() -> String,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let Some(out) = &self.html else { return output.report(json, write) };
         if out.canonicalize().is_ok_and(|out| self.file.canonicalize().is_ok_and(|own| own == out))
         {

@@ -7,7 +7,7 @@ use maud::{DOCTYPE, PreEscaped, html};
 use serde::Serialize;
 
 use super::Arguments;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Result};
 use crate::fields::{Millis, count};
 use crate::output::{Output, Text, escaped, note, object};
 
@@ -30,11 +30,7 @@ struct Step {
     text: String,
 }
 
-pub(super) fn show(
-    recording: &Recording,
-    arguments: &Arguments,
-    output: Output,
-) -> Result<Exit, Failure> {
+pub(super) fn show(recording: &Recording, arguments: &Arguments, output: Output) -> Result<Exit> {
     let queues = last_steps(recording, if arguments.all { MAX_STEPS } else { DEFAULT_STEPS });
     let decisions = count(queues.iter().map(|queue| queue.decisions).sum::<u64>(), "decision");
     let (error, mut difference) = (recording.replay().err(), None);

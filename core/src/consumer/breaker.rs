@@ -48,6 +48,7 @@ impl CircuitBreaker {
         self.circuit = CLOSED;
     }
 
+    /// It does nothing unless the breaker is probing.
     pub fn set_probe_running(&mut self, running: bool) {
         if let Probing { is_running, .. } = &mut self.circuit {
             *is_running = running;
@@ -91,9 +92,14 @@ impl CircuitBreaker {
             let pause = pause.min(settings.max_pause).max(SHORTEST_WAIT);
             Tripped { until: now + pause, pause, by_probe }
         };
-        let succeeded = matches!(verdict, Verdict::Ack | Verdict::Reply(_) | Verdict::Emit { .. });
-        let batch_failed = matches!(verdict, Verdict::Retry { .. })
-            || matches!(self.circuit, Closed { batch_failed: true, .. });
+        let (succeeded, is_retry) = match verdict {
+            Verdict::Ack | Verdict::Reply(_) | Verdict::Emit { .. } => (true, false),
+            Verdict::Retry { .. } => (false, true),
+            Verdict::DeadLetter(_) | Verdict::Drop | Verdict::Fatal | Verdict::Interrupted => {
+                (false, false)
+            }
+        };
+        let batch_failed = is_retry || matches!(self.circuit, Closed { batch_failed: true, .. });
         let failed = batch_failed && ends_job;
         let was_closed = self.is_closed();
         self.circuit = match self.circuit {

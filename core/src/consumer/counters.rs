@@ -26,7 +26,7 @@ pub struct Counters {
     pub oversize: u64,
     /// Could not be read by the transport, and rejected to the broker's dead-letter route.
     pub unreadable: u64,
-    /// Rejected with requeue, after a pause.
+    /// Rejected with requeue, after its retry delay.
     pub requeued: u64,
     /// Given back to the queue by a shutdown, a pause, the breaker or a new prefetch count.
     pub returned: u64,

@@ -10,7 +10,12 @@ use super::{
 use crate::{Settlement, Time};
 
 impl Consumer {
-    pub(super) fn on_arrival(&mut self, now: Time, arrival: &Arrival, is_read: bool) -> SlotUpdate {
+    pub(super) fn on_arrival(
+        &mut self,
+        now: Time,
+        arrival: &Arrival,
+        is_whole: bool,
+    ) -> SlotUpdate {
         if !self.channel.is_subscribed(arrival.generation) {
             return self.stale();
         }
@@ -27,7 +32,7 @@ impl Consumer {
             self.window.move_to(id, Stage::Returning);
         } else if arrival.bytes > self.settings.max_message_bytes {
             self.window.settle(id, Disposition::Oversize);
-        } else if !is_read {
+        } else if !is_whole {
             self.window.settle(id, Disposition::Unreadable);
         } else {
             if stage == Stage::Held {
@@ -76,10 +81,10 @@ impl Consumer {
         output_bytes: u32,
     ) -> SlotUpdate {
         let id = ticket.slot;
-        let is_out = self.window.get(id).is_some_and(|slot| {
+        let is_running = self.window.get(id).is_some_and(|slot| {
             slot.stage.is_running() && (slot.tag, slot.attempt) == (ticket.tag, ticket.attempt)
         });
-        if !is_out || ticket.generation != self.channel.lifecycle().generation() {
+        if !is_running || ticket.generation != self.channel.lifecycle().generation() {
             return self.stale();
         }
         // The channel is gone, so the verdict comes too late. The ticket only shows that the
@@ -150,6 +155,7 @@ impl Consumer {
                     return SlotUpdate::Keep(id);
                 }
             }
+            // Its bucket has stayed full, so it runs again here.
             Decision::Stall => {
                 self.retry_in_place(id);
                 return SlotUpdate::Keep(id);
@@ -194,13 +200,12 @@ impl Consumer {
 
     /// Rejects go first, since each one that is out of the way lets a cumulative ack reach further.
     pub(super) fn poll_settlement(&mut self, now: Time) -> Option<Action> {
-        if let Some((slot, settlement)) = self.window.next_reject() {
-            self.close_slot(now, slot, self.window[slot].disposition);
-            return Some(Action::Settle { settlement, slot });
-        }
-        if let Some(slot) = self.next_to_return() {
-            let settlement = Settlement::Nack { tag: self.window[slot].tag, requeue: true };
-            self.close_slot(now, slot, Disposition::Returned);
+        let rejected =
+            self.window.first(Stage::Rejecting).map(|id| (id, self.window[id].disposition));
+        let returned = || Some((self.next_to_return()?, Disposition::Returned));
+        if let Some((slot, disposition)) = rejected.or_else(returned) {
+            let settlement = disposition.settlement(self.window[slot].tag);
+            self.close_slot(now, slot, disposition);
             return Some(Action::Settle { settlement, slot });
         }
         // One ack covers the oldest deliveries for as long as they are all due one. Any other ack
@@ -230,11 +235,13 @@ impl Consumer {
     /// handed to the driver, since the broker's next delivery can arrive before the write returns.
     #[inline(always)]
     pub(super) fn close_slot(&mut self, now: Time, id: SlotId, disposition: Disposition) {
-        use Disposition::{Abandoned, Requeued, Returned};
+        use Settlement::{Nack, Reject};
         self.counters.count(disposition);
         self.flow.0.on_settled(now, &self.window);
-        let is_for_good = !matches!(disposition, Requeued | Returned | Abandoned);
-        self.intake.on_settled(now, &self.window, is_for_good);
+        let frame = disposition.settlement(self.window[id].tag);
+        let is_for_good =
+            !matches!(frame, Reject { requeue: true, .. } | Nack { requeue: true, .. });
+        self.intake.on_settled(now, &self.window, id, is_for_good);
         self.dispatcher.on_closed(now, &mut self.window, id);
         self.window.close(id);
     }

@@ -125,9 +125,7 @@ impl Dispatcher {
             }
             each(id, &window[id]);
         }
-        if window.count(Stage::Held) > 0 {
-            self.fill_buffer(now, window);
-        }
+        self.fill_buffer(now, window);
     }
 
     /// Whether a claim would start no timer and let nothing else start.
@@ -190,8 +188,8 @@ impl Dispatcher {
     }
 
     fn fill_buffer(&mut self, now: Time, window: &mut Window) {
-        while self.has_room_in_buffer(window)
-            && let Some(id) = window.first(Stage::Held)
+        while let Some(id) = window.first(Stage::Held)
+            && self.has_room_in_buffer(window)
         {
             if self.keys.join(id) {
                 window.move_to(id, Stage::BehindKey);

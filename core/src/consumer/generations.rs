@@ -77,22 +77,24 @@ impl Consumer {
 
     pub(super) fn stop(&mut self, now: Time, terminal: Option<Terminal>) {
         if self.shutdown.start(now, self.settings.timeouts.shutdown, terminal) {
-            self.return_waiting_deliveries();
+            self.return_deliveries(|stage| !stage.is_running() && stage != Stage::Publishing);
             if !self.channel.lifecycle().is_up() {
                 self.channel.close(now);
             }
         }
     }
 
-    /// Marks every delivery that waits for its first or next try to go back to the queue.
-    fn return_waiting_deliveries(&mut self) {
-        use Stage::{BehindKey, Delayed, Held, Ready, RetryDue, Stalled};
+    /// Marks the deliveries in the `chosen` stages to go back to the queue, unless they are settling.
+    fn return_deliveries(&mut self, chosen: fn(Stage) -> bool) {
         self.dispatcher.forget_keys();
         self.retry_timers.clear();
         let mut next = self.window.oldest();
         while let Some(id) = next {
             next = self.window.after(id);
-            if let Held | BehindKey | Ready | Delayed | RetryDue | Stalled = self.window[id].stage {
+            let stage = self.window[id].stage;
+            if chosen(stage)
+                && !matches!(stage, Stage::Returning | Stage::Rejecting | Stage::Acking)
+            {
                 self.publishes.remove(id);
                 self.window.move_to(id, Stage::Returning);
             }
@@ -148,12 +150,15 @@ impl Consumer {
         if self.intake.breaker_due(view).is_some_and(|due| due <= now) {
             self.intake.breaker.on_due(now);
         }
-        let is_busy = self.window.running() + self.window.count(Stage::Publishing) > 0;
+        let must_cancel = self.intake.poll_drain(now, view);
+        // A publish that has failed may go on failing, so it is not waited for.
+        let (failing, ..) = self.publishes.failures();
+        let is_busy = self.window.running() > 0 || self.window.publishing() > failing;
         if !is_busy && self.channel.lifecycle().is_idle() && self.is_closing(now) {
             self.intake.on_closing(now, view);
-            self.return_waiting_deliveries();
+            self.return_deliveries(|_| true);
             self.change_channel(now, |channel| channel.close(now));
-        } else if self.intake.poll_drain(now, view) {
+        } else if must_cancel {
             self.channel.cancel();
         }
     }

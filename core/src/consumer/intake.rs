@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::breaker::{Circuit, CircuitBreaker};
 use super::channel::ConsumeChannel;
-use super::window::Window;
-use super::{Intake, MAX_PREFETCH, Settings};
+use super::window::{Stage, Window};
+use super::{Intake, MAX_PREFETCH, Settings, SlotId};
 use crate::Time;
 use crate::channel::State;
 
@@ -48,6 +48,8 @@ pub struct IntakeControl {
     wanted_prefetch: NonZeroU16,
     /// The consumer is being cancelled, so this generation must end whatever is asked for later.
     is_draining: bool,
+    /// A delivery has had to wait for a retry, so the window may not empty before its oldest settles.
+    is_held_up: bool,
     /// How many generations in a row have returned deliveries, and how many deliveries must still
     /// settle before all of those have been handled.
     returns_in_a_row: u8,
@@ -65,6 +67,7 @@ impl IntakeControl {
             is_paused: false,
             wanted_prefetch: settings.prefetch_count,
             is_draining: false,
+            is_held_up: false,
             returns_in_a_row: 0,
             unsettled_returns: 0,
             most_returned: 0,
@@ -122,7 +125,8 @@ impl IntakeControl {
     }
 
     /// A delivery has been settled. If `is_for_good`, it has left the queue.
-    pub fn on_settled(&mut self, now: Time, window: &Window, is_for_good: bool) {
+    pub fn on_settled(&mut self, now: Time, window: &Window, id: SlotId, is_for_good: bool) {
+        self.is_held_up = self.is_held_up && !(is_for_good && window.oldest() == Some(id));
         self.unsettled_returns = self.unsettled_returns.saturating_sub(is_for_good.into());
         if self.wanted_prefetch < window.capacity() {
             self.last_settled = now;
@@ -143,8 +147,9 @@ impl IntakeControl {
             Intake::Open | Intake::Probing => return None,
             Intake::Resizing if self.must_shrink_window(view) => {
                 let is_single = view.settings.single_active_consumer;
-                let may_close = open <= self.wanted_prefetch.get()
-                    && (is_single || view.channel.is_cancelled());
+                let is_small = open <= self.wanted_prefetch.get();
+                let is_drained = view.channel.is_cancelled() && (is_small || self.is_held_up);
+                let may_close = is_drained || is_single && is_small;
                 let quiet_at =
                     if is_single { self.last_settled.max(since) + DELIVERY_TIME } else { since };
                 return may_close.then(|| quiet_at.max(since + self.age_to_return(view)));
@@ -162,6 +167,8 @@ impl IntakeControl {
     /// prefetch count then need not wait until deliveries may be returned. A single active
     /// consumer is never cancelled, because its standby would start too soon.
     pub fn poll_drain(&mut self, now: Time, view: View<'_>) -> bool {
+        self.is_held_up |=
+            view.window.count(Stage::Delayed) + view.window.count(Stage::Stalled) > 0;
         let must_wait = || {
             let is_young = |since| now < since + self.age_to_return(view);
             view.settings.retries_in_buckets() && up_since(view).is_some_and(is_young)
@@ -169,7 +176,7 @@ impl IntakeControl {
         self.is_draining |= self.state(view.window) == Intake::Resizing
             && view.channel.lifecycle().is_idle()
             && !view.settings.single_active_consumer
-            && (self.must_shrink_window(view) || must_wait());
+            && (self.must_shrink_window(view) && !self.is_held_up || must_wait());
         self.is_draining
     }
 

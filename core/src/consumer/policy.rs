@@ -67,7 +67,7 @@ impl FailurePolicy<'_> {
     ) -> Decision {
         use PublishFailure::{ChannelEnded, Refused, TimedOut, Unsendable};
         match (publication, failure) {
-            // A fault of the link is not the message's, so it spends no attempt.
+            // No channel could be opened. That is not the message's fault, and spends no attempt.
             (_, TimedOut | ChannelEnded) => Decision::Stall,
             // A copy gets a 406 only for a body over the broker's `max_message_size`. The broker's
             // own dead-letter route takes such a message whole.

@@ -133,7 +133,8 @@ impl Publishes {
         }
     }
 
-    /// Whether the slot's copy has found its bucket full for as long as that bucket's delay.
+    /// Whether the slot's copy has found its bucket full for as long as that bucket's delay. The
+    /// wait starts with the first call that finds it full.
     ///
     /// A bucket may stay full, when its messages wait for room in a main queue that this consumer
     /// must empty. So a delivery that has waited out the delay here is retried without its bucket.
@@ -187,7 +188,8 @@ impl Publishes {
         self.channel.on_timeout(now, |id| _ = self.slots.fail(id, PublishFailure::TimedOut, None));
     }
 
-    /// Takes an event of the current channel.
+    /// Takes an event of the current channel. What a lost channel had in flight is only recorded as
+    /// failed, since the tracker sends it again by itself.
     pub fn handle(
         &mut self,
         now: Time,
@@ -204,6 +206,7 @@ impl Publishes {
                 return self.on_confirmed(counters, confirmed);
             }
             // Its request has been acked, so all that can be done about a failure is to show it.
+            // It has no slot or address any more, so those are placeholders.
             Some(Answer::Confirmed(it)) if it.part == 0 && !self.confirms_replies => {
                 let (slot, publication) = (SlotId(0), Publication::Reply(Address::Missing));
                 let failure = failure_of(it.confirm)?;

@@ -73,6 +73,20 @@ pub enum Disposition {
     Abandoned,
 }
 
+impl Disposition {
+    /// The frame that settles a delivery alone. An abandoned one gets none, and is requeued too.
+    pub fn settlement(self, tag: Tag) -> Settlement {
+        use Disposition::*;
+        match self {
+            Handled | Retried | DeadLettered => Settlement::Ack { tag, multiple: false },
+            Dropped | Rejected | Unreadable => Settlement::Reject { tag, requeue: false },
+            Requeued => Settlement::Reject { tag, requeue: true },
+            Oversize => Settlement::Nack { tag, requeue: false },
+            Returned | Abandoned => Settlement::Nack { tag, requeue: true },
+        }
+    }
+}
+
 /// One open delivery. Only the window can change it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slot {
@@ -166,21 +180,9 @@ impl Window {
     /// Makes the delivery's ack or reject due.
     #[inline(always)]
     pub fn settle(&mut self, id: SlotId, disposition: Disposition) {
-        use Disposition::{DeadLettered, Handled, Retried};
-        let is_ack = matches!(disposition, Handled | Retried | DeadLettered);
+        let is_ack = matches!(disposition.settlement(Tag(0)), Settlement::Ack { .. });
         let stage = if is_ack { Stage::Acking } else { Stage::Rejecting };
         self.relink(id, stage).disposition = disposition;
-    }
-
-    /// The reject that is due next.
-    pub fn next_reject(&self) -> Option<(SlotId, Settlement)> {
-        let id = self.first(Stage::Rejecting)?;
-        let Slot { tag, disposition, .. } = self[id];
-        let settlement = match disposition {
-            Disposition::Oversize => Settlement::Nack { tag, requeue: false },
-            _ => Settlement::Reject { tag, requeue: disposition == Disposition::Requeued },
-        };
-        Some((id, settlement))
     }
 
     /// The oldest open delivery if its ack is due, so that a cumulative ack can cover it.

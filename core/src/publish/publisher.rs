@@ -203,7 +203,11 @@ impl Publisher {
             }
             _ => return self.finish_lost_calls(),
         };
-        self.open.entry(message).and_modify(|open| open.entry = None);
+        if let Some(open) = self.open.get_mut(&message) {
+            // A call keeps its place until its reply, and its body no longer counts.
+            self.placed_bytes -= u64::from(core::mem::take(&mut open.bytes));
+            open.entry = None;
+        }
         result.into_iter().for_each(|result| self.finish(message, result));
         self.finish_lost_calls();
     }
@@ -288,7 +292,7 @@ impl Publisher {
         let (&message, &Open { bytes, .. }) = self.first_waiting()?;
         let placed_bytes = self.placed_bytes + u64::from(bytes);
         if self.status.placed == self.window.get()
-            || self.status.placed > 0 && placed_bytes > MAX_UNCONFIRMED_BYTES
+            || self.placed_bytes > 0 && placed_bytes > MAX_UNCONFIRMED_BYTES
         {
             return None;
         }

@@ -155,6 +155,8 @@ pub struct ConfirmTracker<T> {
     is_blocked: bool,
     /// When the oldest entry last moved up, or an alarm ended. No timeout starts earlier.
     moved_at: Time,
+    /// When any entry was last confirmed.
+    confirmed_at: Time,
     /// A publish that was sent after the oldest entry has been confirmed on another channel.
     is_overtaken: bool,
     doublings: u8,
@@ -174,6 +176,7 @@ impl<T: Copy> ConfirmTracker<T> {
             serial: 0,
             is_blocked: false,
             moved_at: Time::ZERO,
+            confirmed_at: Time::ZERO,
             is_overtaken: false,
             doublings: 0,
         }
@@ -243,6 +246,7 @@ impl<T: Copy> ConfirmTracker<T> {
         }
         entry.confirmed[usize::from(part / 64)] |= 1 << (part % 64);
         let (owner, sent, is_last) = (entry.owner, entry.since, entry.is_confirmed());
+        self.confirmed_at = now;
         if self.open.first() == Some(index) {
             if now < sent.max(self.moved_at) + self.timeout {
                 self.doublings = 0;
@@ -294,7 +298,7 @@ impl<T: Copy> ConfirmTracker<T> {
 
     /// The oldest entry's confirm is overdue. Call [`on_lost`](Self::on_lost) next.
     pub fn on_timeout(&mut self) {
-        self.doublings = (self.doublings + 1).min(MAX_DOUBLINGS);
+        self.doublings = (self.doublings + u8::from(self.oldest_is_owned())).min(MAX_DOUBLINGS);
     }
 
     /// The channel is gone. Queues the entries in flight again, and shows `each` of their owners.
@@ -311,7 +315,7 @@ impl<T: Copy> ConfirmTracker<T> {
             }
         }
         (self.first_queued, self.in_flight) = (self.open.first(), Load::default());
-        self.is_overtaken = false;
+        (self.moved_at, self.is_overtaken) = (self.moved_at.max(self.confirmed_at), false);
     }
 
     /// When the channel is to be given up, unless the oldest entry is confirmed before.
@@ -321,7 +325,9 @@ impl<T: Copy> ConfirmTracker<T> {
     }
 
     /// When something that has waited `since` will have seen no progress for the whole timeout.
+    /// Later confirms do not excuse the oldest entry, but they count once it is withdrawn.
     pub fn deadline_from(&self, since: Time) -> Option<Time> {
+        let since = if self.oldest_is_owned() { since } else { since.max(self.confirmed_at) };
         (!self.is_blocked).then(|| since.max(self.moved_at) + self.timeout)
     }
 
@@ -374,6 +380,10 @@ impl<T: Copy> ConfirmTracker<T> {
 
     fn oldest_in_flight(&self) -> Option<&Entry<T>> {
         self.entry(self.open.first()?).filter(|entry| entry.sent_as.is_some())
+    }
+
+    fn oldest_is_owned(&self) -> bool {
+        self.oldest_in_flight().is_some_and(|entry| entry.owner.is_some())
     }
 
     fn remove(&mut self, index: u16) {

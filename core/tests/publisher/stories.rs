@@ -272,3 +272,36 @@ fn a_lost_channel_fails_the_calls_that_it_sent_and_no_others() {
     assert_eq!(harness.connect(), "publish 3");
     assert_eq!(harness.handle(ChannelEvent::Cancelled), "3 Lost, Close");
 }
+
+#[test]
+fn a_confirmed_call_leaves_its_bytes_to_the_next_while_it_waits_for_its_reply() {
+    let mut harness = Harness::new(Calling, 256);
+    let admissions = [1, 2].map(|id| harness.submit_bytes(id, 9 << 20));
+    assert_eq!(admissions, [Placed, Waiting]);
+    assert_eq!(harness.connect(), "publish 1");
+    assert_eq!(harness.confirm(1, Taken), "place 2, publish 2");
+}
+
+#[test]
+fn a_channel_that_never_confirms_is_replaced_after_each_plain_timeout() {
+    let mut harness = Harness::new(Publishing, 1);
+    for id in 1..4 {
+        harness.submit(id);
+        assert_eq!(harness.connect(), format!("publish {id}"));
+        assert_eq!(harness.pass(30), format!("{id} TimedOut, Close"));
+        harness.end(Requested);
+    }
+}
+
+#[test]
+fn one_missing_confirm_does_not_fail_a_line_that_moves_past_it() {
+    let mut harness = Harness::sending(Publishing, 2, 6);
+    for id in 2..5 {
+        harness.pass(9);
+        harness.confirm(id, Taken);
+    }
+    assert_eq!(harness.pass(3), "1 TimedOut, place 6, Close");
+    harness.end(Requested);
+    assert_eq!(harness.connect(), "publish 5, publish 6");
+    assert_eq!((harness.wait().as_str(), harness.now), ("5 TimedOut, 6 TimedOut", second(57)));
+}

@@ -201,7 +201,7 @@ pub(crate) fn reason(cause: Cause) -> &'static str {
         Cause::Undecodable => "undecodable",
         Cause::UnknownType => "unknown_type",
         Cause::Reply(_) => "reply_failed",
-        _ => "error",
+        Cause::Error => "error",
     }
 }
 

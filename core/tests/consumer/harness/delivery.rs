@@ -90,6 +90,8 @@ pub(super) struct Delivery {
     pub(super) finished: Time,
     /// Its publish has failed, or may have found no channel in time, which no action shows.
     pub(super) may_be_stalled: bool,
+    /// Its publish has failed or been lost, and is owed again.
+    pub(super) has_failed: bool,
     /// Its publish was in flight when the broker closed a channel over some message.
     pub(super) goes_alone: bool,
     /// The delay of the bucket that its copy was sent to, and when that first nacked it.
@@ -100,6 +102,7 @@ pub(super) struct Delivery {
 impl Delivery {
     pub(super) fn finish(&mut self, now: Time, settings: &Settings, verdict: Verdict) {
         (self.finished, self.goes_alone, self.first_nack) = (now, false, None);
+        self.has_failed = false;
         self.owed = match verdict {
             Verdict::Ack | Verdict::Reply(Address::Missing) => Owed::Ack(Counted::Handled),
             Verdict::Reply(address) => Owed::Reply(address),
@@ -127,6 +130,7 @@ impl Delivery {
             }
         }
         (self.sent, self.may_be_stalled, self.goes_alone) = (None, false, false);
+        self.has_failed = false;
         self.owed = match (self.owed, confirm) {
             (Owed::Reply(_), Confirm::Taken)
             | (Owed::Reply(Address::Requested), Confirm::Returned) => Owed::Ack(Counted::Handled),
@@ -164,6 +168,7 @@ impl Delivery {
     /// A reply or an emit that the broker does not take is a retry. A copy is still owed.
     fn fail(&mut self, now: Time, settings: &Settings, failure: PublishFailure) {
         (self.sent, self.may_be_stalled) = (None, !self.owed.is_output());
+        self.has_failed = self.may_be_stalled;
         if self.owed.is_output() {
             self.finished = now;
             self.owed = self.retry(now, settings, Cause::Reply(failure), None);

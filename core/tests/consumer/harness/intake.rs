@@ -19,6 +19,8 @@ pub(super) struct IntakeModel {
     pub(super) is_draining: bool,
     /// The most deliveries that the last generation can have returned.
     pub(super) most_returned: u16,
+    /// A delivery of a keyed queue has waited for a retry, so a window may not have emptied.
+    pub(super) was_held_up: bool,
     tripped_by_probe: bool,
     /// Unless it follows the prefetch count.
     buffer_capacity: Option<NonZeroU16>,
@@ -45,6 +47,7 @@ impl IntakeModel {
                 .filter(|&it| it != settings.prefetch_count),
             is_draining: false,
             most_returned: 0,
+            was_held_up: false,
             tripped_by_probe: false,
             failures: 0,
             job_has_failed: false,
@@ -175,7 +178,7 @@ impl IntakeModel {
             return;
         };
         if let Some(doublings) = (returns + 1).checked_sub((2 * limit).div_ceil(3)) {
-            let pause = Duration::from_secs(1200 << doublings);
+            let pause = Duration::from_secs(1200 << doublings.min(6));
             self.probes_at = self.probes_at.map(|time| time.max(now + pause));
         }
     }

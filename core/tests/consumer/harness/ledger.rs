@@ -60,6 +60,7 @@ impl Ledger {
             parts: Vec::new(),
             finished: Time::ZERO,
             may_be_stalled: false,
+            has_failed: false,
             goes_alone: false,
             returns: arrival.returns,
             bytes: arrival.bytes.try_into().unwrap_or(u32::MAX),

@@ -186,7 +186,7 @@ impl Observer {
     /// What was in flight is owed again, and no attempt is spent.
     fn lose_publisher(&mut self) {
         self.in_flight.clear();
-        self.ledger.open.iter_mut().for_each(|delivery| delivery.sent = None);
+        self.ledger.open.iter_mut().for_each(|it| it.has_failed |= it.sent.take().is_some());
     }
 
     /// When running handlers have had all the time that they get.

@@ -217,7 +217,9 @@ fn by_pausing_ever_longer_it_keeps_them_within_the_limit_for_two_days() {
 
 #[test]
 fn those_pauses_start_when_a_message_has_spent_two_thirds_of_its_limit() {
-    for (returns, pause) in [(12, "2s"), (13, "1200s"), (15, "4800s")] {
+    for (returns, pause) in
+        [(12, "2s"), (13, "1200s"), (15, "4800s"), (19, "76800s"), (400, "76800s")]
+    {
         let story = format!(
             "
             deliver 1                   -> start 1

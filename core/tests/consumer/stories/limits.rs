@@ -214,3 +214,47 @@ fn a_free_permit_starts_nothing_while_the_generation_is_being_left() {
     ";
     consuming("concurrency=2", story);
 }
+
+#[test]
+fn a_lower_prefetch_waits_for_a_key_that_is_retrying_and_other_keys_go_on() {
+    let story = "
+        deliver 1 2 3 key=a -> start 1
+        finish 1 error
+        set prefetch=2
+        deliver 4 key=b     -> start 4
+        finish 4 ack        -> ack 4
+        wait 5s RetryDelay  -> start 1 (try 2)
+        finish 1 ack        -> ack 1, consumer Cancel, start 2
+        answer consumer
+        finish 2 ack        -> ack 2, forget, consumer Close
+    ";
+    consuming("keyed", story);
+}
+
+#[test]
+fn a_key_that_starts_to_fail_after_the_cancel_brings_a_consumer_back_at_the_old_count() {
+    let story = "
+        deliver 1 2 3 key=a    -> start 1
+        set prefetch=2         -> consumer Cancel
+        answer consumer
+        finish 1 error         -> forget, consumer Close
+        answer consumer        -> consumer Connect
+        open consumer
+        show limits            -> concurrency=1 prefetch=3 buffer=3
+        deliver 1 2 3 key=a    -> start 1
+        finish 1 ack           -> ack 1, consumer Cancel, start 2
+    ";
+    consuming("keyed", story);
+}
+
+#[test]
+fn a_new_prefetch_does_not_wait_for_a_copy_that_has_timed_out() {
+    let story = "
+        deliver 2 3      -> start 2
+        quietly finish 2 error
+        set prefetch=20  -> copy 2 to 5s for Error
+        wait 30s Confirm -> forget, consumer Close, publisher Close
+        show counters    -> received=3 handled=1 returned=2 replied=1 failed_publishes=1
+    ";
+    crate::script::publishing("", story);
+}

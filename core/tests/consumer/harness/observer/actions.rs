@@ -16,6 +16,8 @@ const CLOSING_TIME: Duration = Duration::from_millis(50);
 
 impl Observer {
     pub(in super::super) fn saw_poll(&mut self, now: Time, action: Option<Action>) -> Checked {
+        let waits = |it: &Delivery| it.may_be_stalled || matches!(it.owed, Owed::Delay(..));
+        self.intake.was_held_up |= self.settings.keyed && self.ledger.open.iter().any(waits);
         let Some(action) = action else { return Ok(()) };
         ensure(
             !self.forget_due || matches!(action, Action::Forget(_)),
@@ -72,6 +74,7 @@ impl Observer {
                 ensure(release != awaited, "a message is kept while its confirm is awaited")?;
                 (delivery.sent, delivery.kept) = (awaited.then_some(id), awaited);
                 // A publish that has been stalled may no longer go alone.
+                delivery.has_failed |= delivery.may_be_stalled;
                 delivery.goes_alone &= !std::mem::take(&mut delivery.may_be_stalled);
                 delivery.parts.clear();
                 if release {
@@ -113,7 +116,10 @@ impl Observer {
             pending.is_some_and(|(time, why)| time <= due && !matches!(why, Timer::Backoff(_)))
         };
         if self.confirm_deadline().is_some_and(|due| due <= now && !is_pending(due)) {
-            self.in_flight.time_out();
+            let oldest = self.in_flight.sent.first().map(|sent| sent.id);
+            if self.ledger.open.iter().any(|delivery| delivery.sent == oldest) {
+                self.in_flight.time_out();
+            }
             self.lose_publisher();
             self.publisher.leave();
         }
@@ -131,7 +137,11 @@ impl Observer {
         if self.consumer.is_up() {
             let drained = self.ledger.open.iter().all(Delivery::may_return);
             let finished = drained && (self.cancelled || self.settings.single_active_consumer);
-            let by_choice = drained && self.is_leaving() && self.consumer.up_since().is_some();
+            let has_ended =
+                |it: &Delivery| it.may_return() || it.has_failed && it.owed.is_publish();
+            let by_choice = self.ledger.open.iter().all(has_ended)
+                && self.is_leaving()
+                && self.consumer.up_since().is_some();
             if by_choice {
                 self.close_by_choice(now)?;
             }
@@ -157,9 +167,10 @@ impl Observer {
             return Ok(());
         }
         self.intake.most_returned = self.open_count().try_into().expect("the window is small");
+        let is_small = self.intake.most_returned <= self.intake.prefetch_count.get();
         ensure(
-            self.intake.most_returned <= self.intake.prefetch_count.get()
-                && (self.cancelled || self.settings.single_active_consumer),
+            self.cancelled && (is_small || self.intake.was_held_up)
+                || self.settings.single_active_consumer && is_small,
             "8: a smaller window has room for all that the last one returns",
         )
     }

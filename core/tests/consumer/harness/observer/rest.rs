@@ -105,9 +105,11 @@ impl Observer {
                 since
             })
         };
+        let is_held_up =
+            self.intake.was_held_up && !self.cancelled && !self.settings.single_active_consumer;
         let drained = self.is_leaving()
             && self.intake() != Intake::Probing
-            && (is_small || !must_shrink)
+            && (is_small && !is_held_up || !must_shrink)
             && self.ledger.open.iter().all(unstarted);
         let waits = [
             self.consumer.up_since().filter(|_| drained).map(closes_by),

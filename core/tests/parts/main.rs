@@ -1,0 +1,23 @@
+//! The core's parts, each on its own.
+
+mod connections;
+mod keys;
+mod message;
+mod port;
+mod soundness;
+mod supervisor;
+mod tracker;
+mod window;
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use leveret_core::Time;
+
+fn second(seconds: u64) -> Time {
+    Time::ZERO + Duration::from_secs(seconds)
+}
+
+fn count(number: u16) -> NonZeroU16 {
+    number.try_into().unwrap()
+}

@@ -1,0 +1,32 @@
+use leveret_core::port::{Endpoint, Fault, Flaw, Password};
+use leveret_core::{FaultKind, Time};
+
+#[test]
+fn a_password_is_shown_only_when_it_is_asked_for() {
+    let password = Password::new("secret");
+    assert_eq!((&*format!("{password:?}"), password.expose()), ("<hidden>", "secret"));
+}
+
+#[test]
+fn an_endpoint_reads_as_its_address_with_brackets_for_ipv6() {
+    let mut endpoint = Endpoint::default();
+    assert_eq!(endpoint.to_string(), "localhost:5672");
+    endpoint.host = "::1".into();
+    assert_eq!(endpoint.to_string(), "[::1]:5672");
+}
+
+#[test]
+fn a_fault_and_a_flaw_say_what_is_wrong() {
+    let fault = Fault::new(FaultKind::NotFound, "no queue");
+    assert_eq!(
+        (fault.kind(), fault.text(), &*fault.to_string()),
+        (FaultKind::NotFound, "no queue", "no queue")
+    );
+    assert_eq!(Flaw::UnknownFieldType(b'Z').to_string(), "a header has the unknown type 0x5a");
+}
+
+#[test]
+fn a_time_is_its_nanoseconds() {
+    assert_eq!(crate::second(2).as_nanos(), 2_000_000_000);
+    assert_eq!(Time::from_nanos(2_000_000_000), crate::second(2));
+}

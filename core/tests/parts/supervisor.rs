@@ -1,0 +1,119 @@
+use std::time::Duration;
+
+use leveret_core::consumer::{Consumer, Phase, Settings, Status, Terminal};
+use leveret_core::service::Action::{CloseConnections, ClosePublisher, StopQueue};
+use leveret_core::service::{Action, QueueId, Supervisor};
+
+use crate::second;
+
+fn opening() -> Status {
+    Consumer::new(Settings::default(), 1).status()
+}
+
+fn consuming() -> Status {
+    Status { phase: Phase::Consuming, ..opening() }
+}
+
+/// All that is due at second 100, when connections may take 10 seconds to close.
+fn actions(supervisor: &mut Supervisor) -> Vec<Action> {
+    std::iter::from_fn(|| supervisor.poll_action(second(100), Duration::from_secs(10)))
+        .take(9)
+        .collect()
+}
+
+fn ready_with_two_queues() -> (Supervisor, [QueueId; 2]) {
+    let mut supervisor = Supervisor::default();
+    let queues = [supervisor.add_queue(), supervisor.add_queue()];
+    queues.iter().for_each(|&id| supervisor.on_queue_status(id, &consuming()));
+    (supervisor, queues)
+}
+
+#[test]
+fn it_is_ready_only_while_it_has_queues_and_all_are_ready() {
+    assert!(!Supervisor::default().is_ready());
+    let (mut supervisor, [first, _]) = ready_with_two_queues();
+    assert!(supervisor.is_ready() && !supervisor.is_stopping());
+
+    supervisor.on_queue_status(first, &opening());
+
+    assert!(!supervisor.is_ready());
+    assert_eq!(actions(&mut supervisor), []);
+}
+
+#[test]
+fn a_queue_that_is_added_while_it_runs_must_become_ready_too() {
+    let (mut supervisor, earlier) = ready_with_two_queues();
+
+    let added = supervisor.add_queue();
+
+    assert!(!earlier.contains(&added) && !supervisor.is_ready());
+    supervisor.on_queue_status(added, &consuming());
+    assert!(supervisor.is_ready());
+}
+
+#[test]
+fn a_removed_queue_stops_once_and_the_service_stays_ready() {
+    let (mut supervisor, [first, _]) = ready_with_two_queues();
+
+    supervisor.remove_queue(first);
+    assert_eq!(actions(&mut supervisor), [StopQueue(first)]);
+    supervisor.remove_queue(first);
+    supervisor.on_queue_status(first, &opening());
+    assert!(supervisor.is_ready());
+    supervisor.on_queue_stopped(first, Some(second(1)));
+
+    assert_eq!(actions(&mut supervisor), []);
+    assert!(supervisor.is_ready() && !supervisor.is_stopping());
+}
+
+#[test]
+fn the_deadline_of_a_queue_that_was_removed_does_not_bind_the_shutdown() {
+    let (mut supervisor, [first, last]) = ready_with_two_queues();
+    supervisor.remove_queue(first);
+    supervisor.on_queue_stopped(first, Some(second(1)));
+
+    supervisor.shutdown();
+    assert_eq!(actions(&mut supervisor), [StopQueue(last)]);
+    supervisor.on_queue_stopped(last, Some(second(125)));
+
+    assert_eq!(actions(&mut supervisor), [ClosePublisher(Some(second(125)))]);
+}
+
+#[test]
+fn queues_stop_before_the_publisher_and_connections_close_last_by_the_earliest_deadline() {
+    for (deadline, closed_by) in [(105, 105), (125, 110)] {
+        let (mut supervisor, [first, last]) = ready_with_two_queues();
+
+        supervisor.shutdown();
+        assert!(!supervisor.is_ready() && supervisor.is_stopping());
+        assert_eq!(actions(&mut supervisor), [StopQueue(first), StopQueue(last)]);
+        supervisor.on_queue_stopped(last, Some(second(deadline)));
+        assert_eq!(actions(&mut supervisor), []);
+        supervisor.on_queue_stopped(first, Some(second(126)));
+        assert_eq!(actions(&mut supervisor), [ClosePublisher(Some(second(deadline)))]);
+        supervisor.on_publisher_closed(None);
+
+        assert_eq!(actions(&mut supervisor), [CloseConnections(second(closed_by))]);
+        supervisor.shutdown();
+        assert_eq!(actions(&mut supervisor), []);
+    }
+}
+
+#[test]
+fn one_queues_terminal_error_stops_them_all_and_any_that_is_added_later() {
+    let (mut supervisor, [first, last]) = ready_with_two_queues();
+
+    supervisor.on_queue_status(last, &Status { terminal: Some(Terminal::Fatal), ..opening() });
+    let late = supervisor.add_queue();
+
+    assert_eq!(actions(&mut supervisor), [first, last, late].map(StopQueue));
+}
+
+#[test]
+fn a_publisher_without_a_service_ends_by_closing_its_connection() {
+    let mut supervisor = Supervisor::default();
+
+    supervisor.on_publisher_closed(Some(second(103)));
+
+    assert_eq!(actions(&mut supervisor).last(), Some(&CloseConnections(second(103))));
+}
