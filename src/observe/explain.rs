@@ -43,8 +43,8 @@ impl LastErrors {
         if let Publication::Emit { messages } = failed.publication {
             let at_fault = failed.part.and_then(|it| Some((it + 1, sent.get(usize::from(it))?)));
             let name = match at_fault {
-                Some((number, message)) => format!(" ({message}, number {number} of {messages})"),
-                None => format!(" (one of {messages} messages)"),
+                Some((number, message)) => format!("{message}, number {number} of {messages}: "),
+                None => format!("one of {messages} messages: "),
             };
             self.emit = Some((failed, name));
         }
@@ -64,9 +64,9 @@ impl LastErrors {
         let name = self.emit.as_ref().filter(|it| it.0 == failed).map_or("", |(_, name)| name);
         match (failed.failure, &self.publisher_fault) {
             (TimedOut | ChannelEnded | Refused(_), Some(fault)) => {
-                format!("{why}{name}: {fault:?}")
+                format!("{name}{why}: {fault:?}")
             }
-            _ => format!("{why}{name}"),
+            _ => format!("{name}{why}"),
         }
     }
 }

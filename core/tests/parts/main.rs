@@ -1,6 +1,7 @@
 //! The core's parts, each on its own.
 
 mod connections;
+mod dispatcher;
 mod keys;
 mod message;
 mod port;

@@ -1,5 +1,6 @@
 //! From what the machine did to a story's words.
 
+use leveret_core::Time;
 use leveret_core::channel::{Command, Step, Target};
 use leveret_core::consumer::{Action, Limits, Publication, SlotId, Ticket};
 use leveret_core::{Settlement, Tag};
@@ -49,6 +50,9 @@ impl Story {
                 )
             }
             "bottleneck" => format!("{:?}", self.harness.machine.diagnose(now)),
+            "progress" => self.harness.machine.progress().map_or("none".into(), |it| {
+                format!("{:?} {:?}", it.sent.since(Time::ZERO), it.confirmed.since(Time::ZERO))
+            }),
             "stale" => status.counters.stale.to_string(),
             "claimable" => self.harness.claimable().to_string(),
             "deadline" => match self.harness.machine.deadline(now) {

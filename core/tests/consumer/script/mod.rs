@@ -17,7 +17,7 @@
 //! | `wait 5s TIMER`, `wait 50ms..100ms TIMER` | The deadline must be so, and time passes until then |
 //! | `pass 5s` | Time passes |
 //! | `poll` | Nothing |
-//! | `show FIELD` | Gives a field of the status without its zeroes, the `deadline`, the `bottleneck` or `claimable` |
+//! | `show FIELD` | Gives a field of the status without its zeroes, the `deadline`, the `bottleneck`, the `progress` or `claimable` |
 
 mod commands;
 mod lines;

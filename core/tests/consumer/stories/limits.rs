@@ -258,3 +258,17 @@ fn a_new_prefetch_does_not_wait_for_a_copy_that_has_timed_out() {
     ";
     crate::script::publishing("", story);
 }
+
+#[test]
+fn a_count_that_is_lowered_between_generations_first_makes_room_for_a_whole_window() {
+    let story = "
+        deliver 1 key=a  -> start 1
+        finish 1 ack     -> ack 1
+        set prefetch=20  -> forget, consumer Close
+        set prefetch=2
+        answer consumer  -> consumer Connect
+        open consumer    -> consumer Cancel
+        show limits      -> concurrency=1 prefetch=10 buffer=10
+    ";
+    consuming("keyed", story);
+}

@@ -203,3 +203,11 @@ fn the_hold_grows_to_twenty_minutes_and_stays_there() {
     let holds = ["10s", "60s", "1200s", "1200s"].map(held).concat();
     consuming("", &(GIVE_TWO_BACK.repeat(3) + &holds));
 }
+
+#[test]
+fn a_pause_that_returns_nothing_does_not_make_the_next_one_wait() {
+    let resume = "answer consumer\n resume -> consumer Connect\n open consumer\n";
+    let returning = format!("quietly deliver 1\n pause -> forget, consumer Close\n {resume}");
+    let empty = format!("pass 1s\n pause -> forget, consumer Close\n {resume}");
+    consuming("", &[&*returning, &empty.repeat(3), &returning].concat());
+}

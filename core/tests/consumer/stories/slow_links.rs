@@ -81,3 +81,16 @@ fn the_timeout_doubles_with_each_in_a_row_until_a_confirm_comes_in_time() {
     let timeouts = [30, 60, 120, 240, 480, 480].map(time_out).concat();
     publishing("concurrency=3", &[start, &timeouts, end].concat());
 }
+
+#[test]
+fn its_own_latest_confirm_is_progress_for_the_other_channels() {
+    let story = "
+        pass 2s
+        deliver 2       -> start 2
+        finish 2 reply  -> reply 2
+        pass 3s
+        confirm 2 taken -> ack 2
+        show progress   -> 2s 5s
+    ";
+    publishing("", story);
+}
