@@ -147,21 +147,13 @@ impl Layout {
 
     /// Buckets are quorum queues, since a classic one loses what expires into a full queue.
     pub(crate) fn buckets(&self) -> impl Iterator<Item = Declared> {
-        self.bucket_delays.iter().zip(self.bucket_names()).map(|(delay, name)| {
+        self.bucket_delays.iter().map(|delay| {
             let ms = i64::try_from(delay.as_millis()).unwrap_or(i64::MAX);
             Declaration::new(QueueType::Quorum, self.bucket_budget)
                 .set(TIME_TO_LIVE, ms)
                 .dead_lettering_to(&self.name)
-                .named(name)
+                .named(format!("{}.retry.{ms}", self.name))
         })
-    }
-
-    pub(crate) fn dead_letter_name(&self) -> Option<String> {
-        self.dead_letter.map(|_| dead_letter_name(&self.name))
-    }
-
-    pub(crate) fn bucket_names(&self) -> impl Iterator<Item = String> {
-        self.bucket_delays.iter().map(|delay| format!("{}.retry.{}", self.name, delay.as_millis()))
     }
 
     fn main_queue(&self, managed: &Managed) -> Declared {

@@ -2,7 +2,8 @@
 //! transport's events become the machine's.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::Poll::{self, Pending, Ready};
+use std::task::{Context, ready};
 
 use event_listener::EventListener;
 use futures_util::FutureExt;
@@ -16,11 +17,10 @@ use super::connections::{Attempt, ConnectionPool};
 use super::event_loop::BATCH;
 use crate::broker::Outgoing;
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each delivery")]
-pub(super) enum Received {
+pub(super) enum Received<D> {
     /// An event that ends the channel comes with its fault, which has the broker's words.
     Event(ChannelEvent, Option<Fault>),
-    Delivery(Delivery),
+    Delivery(D),
     Withheld(Withheld),
 }
 
@@ -116,15 +116,19 @@ impl<'a> ChannelDriver<'a> {
     }
 
     /// Passes up to [`BATCH`] events to `each`, whatever state the machine is in, because an error
-    /// queues behind deliveries.
-    #[inline]
-    pub(super) fn read(&mut self, cx: &mut Context, mut each: impl FnMut(Generation, Received)) {
+    /// queues behind deliveries. `keep` takes each delivery first, since moving one is costly.
+    pub(super) fn read<D>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut keep: impl FnMut(Delivery) -> D,
+        mut each: impl FnMut(Generation, Received<D>),
+    ) {
         let generation = self.generation;
         if self.role == Role::Publisher {
             self.read_connection(cx, |event| each(generation, Received::Event(event, None)));
         }
         for _ in 0..BATCH {
-            let Poll::Ready(received) = self.poll(cx) else { return };
+            let Ready(received) = self.poll(cx, &mut keep) else { return };
             each(generation, received);
         }
     }
@@ -152,41 +156,45 @@ impl<'a> ChannelDriver<'a> {
         }
     }
 
-    #[inline]
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Received> {
-        let Some(Attempt { id, .. }) = self.attempt else { return Poll::Pending };
+    fn poll<D>(
+        &mut self,
+        cx: &mut Context,
+        keep: &mut impl FnMut(Delivery) -> D,
+    ) -> Poll<Received<D>> {
+        let Some(Attempt { id, .. }) = self.attempt else { return Pending };
         let step = match &mut self.state {
-            State::Idle => return Poll::Pending,
+            State::Idle => return Pending,
             State::Connecting(attempt) => {
                 let fault = ready!(attempt.poll_unpin(cx)).err();
                 self.state = State::Idle;
                 let event =
                     self.pool.decisions().on_attempt_ended(id, fault.as_ref().map(Fault::kind));
-                return Poll::Ready(Received::Event(event, fault));
+                return Ready(Received::Event(event, fault));
             }
             State::Opening(channel, ..) => ready!(channel.poll_unpin(cx)).map(|channel| {
                 self.state = State::Open(channel);
                 ChannelEvent::StepDone
             }),
-            State::Open(channel) => match ready!(channel.poll_event(cx)) {
-                Event::Delivered(delivery) => return Poll::Ready(Received::Delivery(delivery)),
-                Event::Withheld(withheld) => return Poll::Ready(Received::Withheld(withheld)),
-                Event::Confirmed(id, confirm) => Ok(ChannelEvent::Confirmed(id, confirm)),
-                Event::Answered(_) => Ok(ChannelEvent::StepDone),
-                Event::Cancelled => Ok(ChannelEvent::Cancelled),
-                Event::Blocked(is_blocked) if self.role == Role::Publisher => {
+            State::Open(channel) => match channel.poll_event(cx) {
+                Pending => return Pending,
+                Ready(Event::Delivered(it)) => return Ready(Received::Delivery(keep(it))),
+                Ready(Event::Withheld(withheld)) => return Ready(Received::Withheld(withheld)),
+                Ready(Event::Confirmed(id, confirm)) => Ok(ChannelEvent::Confirmed(id, confirm)),
+                Ready(Event::Answered(_)) => Ok(ChannelEvent::StepDone),
+                Ready(Event::Cancelled) => Ok(ChannelEvent::Cancelled),
+                Ready(Event::Blocked(is_blocked)) if self.role == Role::Publisher => {
                     self.pool.decisions().on_blocked(id, is_blocked);
                     self.pool.alarm.notify(usize::MAX);
                     Ok(ChannelEvent::Blocked(is_blocked))
                 }
-                Event::Closed(fault) => Err(fault),
-                _ => {
+                Ready(Event::Closed(fault)) => Err(fault),
+                Ready(_) => {
                     cx.waker().wake_by_ref();
-                    return Poll::Pending;
+                    return Pending;
                 }
             },
         };
-        Poll::Ready(step.map(|event| Received::Event(event, None)).unwrap_or_else(|fault| {
+        Ready(step.map(|event| Received::Event(event, None)).unwrap_or_else(|fault| {
             self.state = State::Idle;
             let kind = fault_kind(self.asked.take().as_ref(), &fault);
             Received::Event(ChannelEvent::Ended(kind), Some(fault))

@@ -207,14 +207,14 @@ impl Driver for ConsumerDriver<'_> {
     fn read_events(&mut self, cx: &mut Context<'_>) -> bool {
         let Self { queue, consuming, publishing, inputs, faults, spares, .. } = self;
         for (role, channel) in [(Role::Publisher, publishing), (Role::Consumer, consuming)] {
-            channel.read(cx, |generation, received| match received {
-                Received::Delivery(delivery) => {
-                    let cx = || handler::Context {
-                        scope: Arc::clone(&queue.scope),
-                        ticket: Ticket::BLANK,
-                        delivery,
-                    };
-                    let mut cx = spares.pop().unwrap_or_default().filled(cx);
+            let keep = |delivery| {
+                let (mut spare, scope) =
+                    (spares.pop().unwrap_or_default(), Arc::clone(&queue.scope));
+                spare.fill(handler::Context { scope, ticket: Ticket::BLANK, delivery });
+                spare
+            };
+            channel.read(cx, keep, |generation, received| match received {
+                Received::Delivery(mut cx) => {
                     inputs.push((Input::Delivered(arrival(queue, generation, &mut cx)), Some(cx)));
                 }
                 Received::Withheld(withheld) => {

@@ -1,6 +1,7 @@
 //! Drives a publisher's [state machine](leveret_core::publish::publisher): messages go out to its
 //! channel, and confirms and replies come back.
 
+use std::convert::identity;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::task::Context;
@@ -82,7 +83,7 @@ impl Driver for PublisherDriver<'_> {
             tracing::warn!("{error}");
             Some(error)
         };
-        channel.read(cx, |generation, received| {
+        channel.read(cx, identity, |generation, received| {
             has_read = true;
             match received {
                 Received::Event(event, fault) => {

@@ -95,7 +95,7 @@ impl QueueState {
 
 impl QueueShared {
     /// The clock is read under the lock, so that the consumer's time never goes back.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lock(&self) -> (MutexGuard<'_, QueueState>, Time) {
         let mut state = lock(&self.state);
         let now = self.scope.runtime.now();

@@ -106,19 +106,11 @@ impl Worker {
         report(queue, &mut state, now, job, spent);
         self.signal.set(None);
 
-        let is_quiet = state.consumer.claims_are_quiet();
+        let QueueState { consumer, slots, workers, .. } = &mut *state;
+        let is_quiet = !has_run && consumer.claims_are_quiet();
         let (jobs, since) = self.slice.take().unwrap_or((0, now));
-        let next = if state.workers.is_closed() {
-            Next::End
-        } else if state.consumer.claimable(now) == 0 {
-            state.workers.on_idle(self.id);
-            Next::Wait
-        } else if jobs >= JOBS_IN_A_SLICE || now.since(since) > TIME_SLICE {
-            state.workers.on_yield();
-            Next::Yield
-        } else {
-            self.slice = Some((jobs + 1, since));
-            let QueueState { consumer, slots, .. } = &mut *state;
+        let must_yield = jobs >= JOBS_IN_A_SLICE || now > since + TIME_SLICE;
+        if !must_yield && !workers.is_closed() {
             consumer.claim(now, |ticket| {
                 let data = slots.get(ticket.slot);
                 let mut cx = data.delivery.take().expect("the consumer had this delivery kept");
@@ -126,7 +118,18 @@ impl Worker {
                 job.members.push(Member { cx, outcome: None });
                 self.arrivals.extend(data.arrived.take_if(|_| cfg!(feature = "metrics")));
             });
+        }
+        let next = if workers.is_closed() {
+            Next::End
+        } else if !job.members.is_empty() {
+            self.slice = Some((jobs + 1, since));
             Next::Run
+        } else if must_yield && consumer.claimable(now) > 0 {
+            workers.on_yield();
+            Next::Yield
+        } else {
+            workers.on_idle(self.id);
+            Next::Wait
         };
         // Waking the driver costs a switch of threads, so it is skipped where nothing has changed.
         let has_news = has_run || next == Next::Run && !is_quiet;

@@ -31,9 +31,8 @@ pub(crate) struct DeliveryBox(Box<Option<Context>>);
 
 impl DeliveryBox {
     #[inline]
-    pub(crate) fn filled(mut self, cx: impl FnOnce() -> Context) -> Self {
-        self.0.get_or_insert_with(cx);
-        self
+    pub(crate) fn fill(&mut self, cx: Context) {
+        self.0.get_or_insert(cx);
     }
 
     #[inline]

@@ -75,17 +75,6 @@ impl<'a> Reader<'a> {
         held < MAX_UNACKED as usize && self.windows.len() < MAX_CHANNELS
     }
 
-    /// Gives `visit` each message of the next window, which has at most `most` messages.
-    pub(super) async fn read(
-        &mut self,
-        most: u32,
-        visit: impl FnMut(DeadLetter),
-    ) -> Result<(), Fault> {
-        let unread = self.session.total.saturating_sub(self.seen);
-        let size = most.min(unread).try_into().unwrap_or(u16::MAX);
-        self.read_window(size.clamp(1, self.next_size), visit).await
-    }
-
     /// Acks messages of the latest window. Its consumer is cancelled, so no more are delivered.
     pub(super) fn remove(&mut self, tags: &mut [Tag]) {
         let Some(Window { channel, held }) = self.windows.last_mut() else { return };
@@ -132,7 +121,7 @@ impl<'a> Reader<'a> {
             window.channel.count(&self.session.dlq).await?;
         }
         if self.windows.iter().any(|window| !window.held.is_empty()) {
-            self.read_window(1, drop).await?;
+            self.read(1, drop).await?;
         }
         Ok(())
     }
@@ -159,11 +148,14 @@ impl<'a> Reader<'a> {
         Ok(true)
     }
 
-    async fn read_window(
+    /// Gives `visit` each message of the next window, which has at most `most` messages.
+    pub(super) async fn read(
         &mut self,
-        size: u16,
+        most: u32,
         mut visit: impl FnMut(DeadLetter),
     ) -> Result<(), Fault> {
+        let most = most.min(self.session.total.saturating_sub(self.seen));
+        let size = most.try_into().unwrap_or(u16::MAX).clamp(1, self.next_size);
         let mut window = match self.windows.pop_if(|window| window.held.is_empty()) {
             Some(empty) => empty,
             None => Window { channel: self.session.connection.open().await?, held: Vec::new() },

@@ -20,6 +20,7 @@ pub(super) use warnings::warnings;
 
 use super::given::{Section, shown};
 use super::{ConfigError, QueueSpec, ServiceSpec};
+use crate::broker::topology::Declared;
 
 /// A good value, or why it is refused.
 type Checked<T> = Result<T, ConfigError>;
@@ -52,19 +53,19 @@ pub(super) fn everything(root: &Section, env_url: Option<&str>) -> Checked<Servi
 
 /// Refuses a queue that is also another queue's bucket or dead-letter queue.
 fn refuse_clashes(queues: &[QueueSpec], entries: &BTreeMap<&str, Reader<'_>>) -> Checked<()> {
-    for QueueSpec { layout, .. } in queues {
-        let owner = shown(&layout.name);
-        if let Some(entry) = layout.bucket_names().find_map(|bucket| entries.get(&*bucket)) {
+    for QueueSpec { name, buckets, dead_letter, .. } in queues {
+        let owner = shown(name);
+        if let Some(entry) = buckets.iter().find_map(|bucket| entries.get(&*bucket.name)) {
             let why = format!("is a retry bucket of {owner}, and a handler would take its retries");
             return Err(entry.refuse("name", why));
         }
-        let Some(dead_letter) = layout.dead_letter_name() else { continue };
-        if queues.iter().any(|other| other.layout.name == dead_letter && other.settings.managed) {
+        let Some(Declared { name: dead_letter, .. }) = dead_letter else { continue };
+        if queues.iter().any(|other| other.name == *dead_letter && other.settings.managed) {
             let why = format!(
                 "is declared as the dead-letter queue of {owner}: to consume from it, set \
                  topology = \"external\""
             );
-            return Err(entries[&*dead_letter].refuse("name", why));
+            return Err(entries[&**dead_letter].refuse("name", why));
         }
     }
     Ok(())

@@ -190,8 +190,8 @@ fn budget(retention: &Reader<'_>, key: &str) -> Checked<Budget> {
 }
 
 fn refuse_long_names(queue: &Reader<'_>, layout: &Layout) -> Checked<()> {
-    let companions = layout.dead_letter_name().into_iter().chain(layout.bucket_names());
-    match companions.max_by_key(String::len) {
+    let companions = layout.dead_letter_queue().into_iter().chain(layout.buckets());
+    match companions.map(|queue| queue.name).max_by_key(String::len) {
         Some(longest) if longest.len() > MAX_SHORT_STRING_BYTES => {
             let (bytes, suffix) = (layout.name.len(), &longest[layout.name.len()..]);
             let most = MAX_SHORT_STRING_BYTES - suffix.len();

@@ -53,7 +53,9 @@ pub(super) async fn around_batch(
     let handling = pin!(async {
         while let Some(joined) = gather(&coming, wait).await {
             let part = |Joined { cx, answer, .. }| {
-                (Member { cx: DeliveryBox::default().filled(|| cx), outcome: None }, answer)
+                let mut boxed = DeliveryBox::default();
+                boxed.fill(cx);
+                (Member { cx: boxed, outcome: None }, answer)
             };
             let (mut members, answers): (Vec<_>, Vec<_>) = joined.into_iter().map(part).unzip();
             inner.handle_all(&mut members, buffer).await;

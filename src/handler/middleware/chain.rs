@@ -11,7 +11,7 @@ use crate::handler::{Context, MissingState, Outcome, States};
 
 pub(crate) type Pinned<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
-pub(super) trait AnyMiddleware: Send + Sync {
+pub(crate) trait AnyMiddleware: Send + Sync {
     fn around<'a>(&'a self, cx: &'a Context, next: Next<'a>) -> Pinned<'a, Outcome>;
 }
 
@@ -53,10 +53,4 @@ impl Stack {
 
 /// Middleware that is ready to run, outermost first.
 #[derive(Clone, Default)]
-pub(crate) struct Chain(pub(super) Vec<Arc<dyn AnyMiddleware>>);
-
-impl Chain {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
+pub(crate) struct Chain(pub(crate) Vec<Arc<dyn AnyMiddleware>>);

@@ -25,7 +25,7 @@ impl RecordedConsumer {
         Self { consumer, recorder }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle(&mut self, now: Time, input: Input) -> SlotUpdate {
         let update = self.consumer.handle(now, input);
         self.note(now, || Entry::Handled(Stored::of(input), Stored::of(update)));
@@ -55,7 +55,7 @@ impl RecordedConsumer {
         self.recorder.as_deref_mut().map(Recorder::chunks)
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, now: Time, entry: impl FnOnce() -> Entry) {
         if let Some(recorder) = &mut self.recorder {
             recorder.write(now, entry());

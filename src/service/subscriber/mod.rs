@@ -165,7 +165,7 @@ impl Subscription {
         let replies = options.replies.clone();
         let work: WorkFactory = Box::new(move |states, chain| {
             let work = work(handler(states)?, codec, replies.clone());
-            if chain.is_empty() {
+            if chain.0.is_empty() {
                 return Ok(Arc::new(work));
             }
             Ok(Arc::new(Layered { chain, replies, inner: inner(work) }))
