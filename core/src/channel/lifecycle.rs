@@ -166,9 +166,9 @@ impl Lifecycle {
         Some(done)
     }
 
-    /// Restarts the timeout of a step of opening, for when the broker could not answer earlier.
+    /// Restarts the timeout of a step of opening or a close, which the broker could not answer earlier.
     pub fn restart_step(&mut self, from: Time) {
-        if self.is_opening() {
+        if self.is_opening() || self.state == State::Closing {
             self.deadline = self.deadline.max(from + self.step_timeout);
         }
     }

@@ -87,8 +87,10 @@ impl<T: Copy> PublishChannel<T> {
             ChannelEvent::Blocked(is_blocked) => self.set_blocked(now, is_blocked),
             ChannelEvent::Progress(progress) => {
                 self.tracker.on_progress(progress);
-                // A step of opening also waits behind what was written before it.
-                if self.lifecycle.is_opening() && progress.sent <= self.last_command_at {
+                // A step of opening or a close also waits behind what was written before it.
+                let is_waiting =
+                    self.lifecycle.is_opening() || self.lifecycle.state() == State::Closing;
+                if is_waiting && progress.sent <= self.last_command_at {
                     self.lifecycle.restart_step(progress.confirmed);
                     self.tracker.restart_timeouts(progress.confirmed);
                 }
@@ -148,7 +150,7 @@ impl<T: Copy> PublishChannel<T> {
     }
 
     fn set_blocked(&mut self, now: Time, is_blocked: bool) {
-        if self.tracker.is_blocked() {
+        if self.tracker.is_blocked() && self.lifecycle.is_opening() {
             self.lifecycle.restart_step(now);
         }
         self.tracker.set_blocked(now, is_blocked);

@@ -98,9 +98,11 @@ impl Channel {
         }
     }
 
-    /// A step of opening waits behind the publishes that other channels sent before it.
+    /// A step of opening or a close waits behind the publishes that other channels sent before it.
     pub(super) fn on_progress(&mut self, progress: Progress) {
-        if matches!(self.state, State::Asked(_)) && progress.sent <= self.last_command {
+        if matches!(self.state, State::Asked(_) | State::Closing)
+            && progress.sent <= self.last_command
+        {
             self.since = self.since.max(progress.confirmed);
         }
     }

@@ -55,6 +55,23 @@ fn a_step_of_opening_waits_behind_what_other_channels_sent_before_it() {
 }
 
 #[test]
+fn a_close_waits_behind_what_other_channels_sent_before_it() {
+    let story = "
+        deliver 2        -> start 2
+        finish 2 reply   -> reply 2
+        wait 30s Confirm -> publisher Close
+        pass 9s
+        progress 29s
+        pass 9s
+        progress 30s
+        pass 9s
+        progress 31s
+        wait 1s Channel  -> publisher Abort
+    ";
+    publishing("", story);
+}
+
+#[test]
 fn the_timeout_doubles_with_each_in_a_row_until_a_confirm_comes_in_time() {
     let time_out = |seconds| {
         format!(
