@@ -9,6 +9,8 @@ use crate::journal::{Entry, Event};
 
 /// Long enough for a breaker that requeues its window every 20 minutes to spend a delivery limit.
 const OUTAGE: Duration = Duration::from_secs(8 * 3600);
+/// The breaker pauses for 20 minutes, doubled once for each of the last seven of 20 deliveries.
+const LONGEST_PAUSE: Duration = Duration::from_secs((20 * 60) << 7);
 const FIRST_ID: u32 = 500;
 
 pub(super) fn run(sim: &mut Sim, setup: &QueueSetup, state: &HandlerState) {
@@ -20,7 +22,7 @@ pub(super) fn run(sim: &mut Sim, setup: &QueueSetup, state: &HandlerState) {
     let instructions = sim.publish_with(instructions, |it| it.message(setup.name));
     sim.advance(OUTAGE);
     state.set_outage(false);
-    sim.set_patience(OUTAGE);
+    sim.set_patience(LONGEST_PAUSE);
     sim.run();
 
     assert!(!sim.journal()[start..].iter().any(is_past_limit), "an outage spent a delivery limit");

@@ -47,12 +47,16 @@ pub(super) fn assert_none_lost(sim: &Sim, setup: &QueueSetup, instructions: &[In
     }
 }
 
-/// Asserts that nothing was published again, unless the broker had closed its channel over a publish
-/// that it refused. It holds for a run in which no connection or confirm is lost.
+/// Asserts that nothing was published twice. It holds for a run in which no connection or confirm is
+/// lost, except on a connection where the broker refused a publish. The broker drops the rest of that
+/// channel's publishes unconfirmed, so the link looks dead for as long as it carries them.
 pub(super) fn assert_no_repeats(facts: &Facts) {
+    let refused = facts.channels.iter().filter(|channel| channel.closed_with_error);
+    let refused = BTreeSet::from_iter(refused.map(|channel| channel.connection));
     for sent in facts.publications.iter().filter(|sent| sent.was_repeated) {
-        let was_refused = sent.channel.is_some_and(|it| facts.channels[it].closed_with_error);
-        assert!(was_refused, "a publish was repeated, though nothing was lost");
+        let connection = sent.channel.map(|channel| facts.channels[channel].connection);
+        let had_refusal = connection.is_some_and(|connection| refused.contains(&connection));
+        assert!(had_refusal, "a publish was repeated, though nothing was lost");
     }
 }
 
