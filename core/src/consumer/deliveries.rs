@@ -28,6 +28,9 @@ impl Consumer {
             return self.give_up(now, EndReason::WindowExceeded);
         };
         self.counters.received += 1;
+        if self.window.open_count() == 1 {
+            self.intake.on_first_delivery(now, &self.settings, arrival.returns);
+        }
         if self.shutdown.has_started() {
             self.window.move_to(id, Stage::Returning);
         } else if arrival.bytes > self.settings.max_message_bytes {

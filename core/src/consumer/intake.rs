@@ -58,6 +58,8 @@ pub struct IntakeControl {
     most_returned: u16,
     /// When the broker was last given room for a delivery, while a new prefetch count waits.
     last_settled: Time,
+    /// A tripped breaker keeps the open deliveries until then, because they came back often already.
+    hold_until: Time,
 }
 
 impl IntakeControl {
@@ -72,6 +74,7 @@ impl IntakeControl {
             unsettled_returns: 0,
             most_returned: 0,
             last_settled: Time::ZERO,
+            hold_until: Time::ZERO,
         }
     }
 
@@ -120,6 +123,15 @@ impl IntakeControl {
         self.most_returned = window.capacity().get();
     }
 
+    /// A delivery has arrived in an empty window. The broker's count of its `returns` includes those
+    /// of other replicas, whose breakers would otherwise pass it round and spend its delivery limit.
+    pub fn on_first_delivery(&mut self, now: Time, settings: &Settings, returns: u32) {
+        if settings.breaker.is_some() {
+            let age = AGE_TO_RETURN.get(returns as usize).copied().unwrap_or(LONGEST_HOLD);
+            self.hold_until = if age.is_zero() { Time::ZERO } else { now + age };
+        }
+    }
+
     pub fn on_generation_ended(&mut self) {
         self.is_draining = false;
     }
@@ -160,7 +172,8 @@ impl IntakeControl {
             _ if self.is_between_probes() => LONGEST_HOLD,
             _ => self.age_to_return(view),
         };
-        Some(since + age)
+        let is_held = open > 0 && self.state(view.window) == Intake::Tripped;
+        Some((since + age).max(if is_held { self.hold_until } else { Time::ZERO }))
     }
 
     /// Returns whether to cancel the consumer, so that its window empties as handlers finish. A new
@@ -208,7 +221,11 @@ impl IntakeControl {
     }
 
     fn age_to_return(&self, view: View<'_>) -> Duration {
-        let is_charged = view.window.open_count() > 0 && view.settings.delivery_limit.is_some();
+        // A keyed message counts its attempts in the process, and a return forgets them. If breakers
+        // returned it at once each time, replicas could pass a poison message round for ever.
+        let loses_attempts = view.settings.keyed && self.state(view.window) == Intake::Tripped;
+        let is_charged = view.window.open_count() > 0
+            && (view.settings.delivery_limit.is_some() || loses_attempts);
         let returns = if is_charged { self.recent_returns().into() } else { 0 };
         AGE_TO_RETURN.get(returns).copied().unwrap_or(LONGEST_HOLD)
     }

@@ -84,3 +84,15 @@ fn a_day_long_outage_spends_no_delivery_limit_on_a_keyed_quorum_queue() {
 fn a_day_long_outage_spends_no_delivery_limit_on_a_quorum_queue_that_rejects() {
     assert_outlasts_a_day_long_outage(q().on_failure(OnFailure::Reject));
 }
+
+#[test]
+fn replicas_whose_breakers_trip_do_not_pass_a_keyed_poison_message_round_for_ever() {
+    let breaker = Breaker::new().failures(2).pause(secs(1) / 20).max_pause(secs(1) / 5);
+    let queue = q().partition_by(Partition::header("key")).breaker(breaker);
+    let mut sim = start(Sim::new(), 2, Config::new().queue(queue));
+
+    sim.publish_messages([keyed(job(1).does(Behaviour::Fail).message(), 0)]);
+    sim.run();
+
+    assert_eq!(waiting(&sim, "q.dlq"), [1]);
+}

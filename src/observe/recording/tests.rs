@@ -168,7 +168,7 @@ fn a_machine_that_is_laid_out_anew_has_a_new_edition() {
 
     assert_eq!(
         (replay::EDITION, marks),
-        (2, [178_585_778, 3_005_330_328]),
+        (2, [2_097_648_887, 3_005_330_328]),
         "raise the edition if this one is released"
     );
 }

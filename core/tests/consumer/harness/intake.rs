@@ -21,6 +21,8 @@ pub(super) struct IntakeModel {
     pub(super) most_returned: u16,
     /// A delivery of a keyed queue has waited for a retry, so a window may not have emptied.
     pub(super) was_held_up: bool,
+    /// When a message that had been returned often last came into an empty window.
+    pub(super) holds_from: Time,
     tripped_by_probe: bool,
     /// Unless it follows the prefetch count.
     buffer_capacity: Option<NonZeroU16>,
@@ -48,6 +50,7 @@ impl IntakeModel {
             is_draining: false,
             most_returned: 0,
             was_held_up: false,
+            holds_from: Time::ZERO,
             tripped_by_probe: false,
             failures: 0,
             job_has_failed: false,

@@ -240,6 +240,40 @@ fn those_pauses_start_when_a_message_has_spent_two_thirds_of_its_limit() {
 }
 
 #[test]
+fn it_holds_a_message_that_other_replicas_have_returned_from_when_that_arrives() {
+    for (returns, rest) in [(3, "5s"), (4, "55s"), (5, "1195s")] {
+        let story = format!(
+            "
+            pass 3600s
+            deliver 1 returns={returns} -> start 1
+            finish 1 error
+            wait 5s RetryDelay
+            wait {rest} Return          -> forget, consumer Close
+            "
+        );
+        consuming("keyed breaker=1*3600s..3600s", &story);
+    }
+}
+
+#[test]
+fn on_a_keyed_classic_queue_its_fourth_return_in_a_row_waits() {
+    let trip = "
+        deliver 1       -> start 1
+        finish 1 error  -> forget, consumer Close
+        answer consumer
+        resume          -> consumer Connect
+        open consumer
+    ";
+    let fourth = "
+        deliver 1       -> start 1
+        finish 1 error
+        wait 5s RetryDelay
+        wait 5s Return  -> forget, consumer Close
+    ";
+    consuming("classic keyed breaker=1*60s..60s", &[trip, trip, trip, fourth].concat());
+}
+
+#[test]
 fn a_poison_message_at_the_head_does_not_keep_it_tripped() {
     for mode in ["", "keyed", "reject", "keyed reject"] {
         let mut flow = Flow::new(&format!("{mode} breaker=1*1s..60s"), 50);

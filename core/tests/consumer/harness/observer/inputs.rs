@@ -19,6 +19,10 @@ impl Observer {
             Input::Delivered(arrival) | Input::Withheld(arrival) if self.is_next(arrival) => {
                 let (is_withheld, stopping) =
                     (input == Input::Withheld(arrival), self.is_stopping());
+                if self.open_count() == 0 && arrival.returns >= 3 && self.settings.breaker.is_some()
+                {
+                    self.intake.holds_from = now;
+                }
                 return self.ledger.admit(
                     now,
                     &self.settings,

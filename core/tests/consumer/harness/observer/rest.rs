@@ -99,6 +99,8 @@ impl Observer {
         let must_shrink = self.intake.must_shrink(&self.settings);
         let is_small = self.open_count() <= self.intake.prefetch_count.get().into();
         let closes_by = |since: Time| {
+            let is_held = self.intake() == Intake::Tripped && self.open_count() > 0;
+            let since = if is_held { since.max(self.intake.holds_from) } else { since };
             (since + LONGEST_HOLD).max(if must_shrink {
                 now + Duration::from_millis(100)
             } else {
