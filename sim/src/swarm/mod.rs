@@ -85,7 +85,7 @@ pub fn scenario(sim: &mut Sim) {
     // A short ack timeout requeues whatever a breaker holds, so no delivery limit would last.
     let drawn = &setups[0].drawn;
     if drawn.has_breaker && drawn.quorum && rare_fault != SHORT_ACK_TIMEOUT && sim.choose(8) == 7 {
-        outage::run(sim, &setups[0], &state);
+        outage::run(sim, &setups[0], &state, replicas);
     }
     if sim.choose(8) == 7 {
         redeclare(sim, &setups[0], replicas);

@@ -13,7 +13,7 @@ const OUTAGE: Duration = Duration::from_secs(8 * 3600);
 const LONGEST_PAUSE: Duration = Duration::from_secs((20 * 60) << 7);
 const FIRST_ID: u32 = 500;
 
-pub(super) fn run(sim: &mut Sim, setup: &QueueSetup, state: &HandlerState) {
+pub(super) fn run(sim: &mut Sim, setup: &QueueSetup, state: &HandlerState, replicas: usize) {
     // A control that is still waiting for its moment would requeue messages too.
     sim.forget_controls();
     let start = sim.journal().len();
@@ -25,7 +25,11 @@ pub(super) fn run(sim: &mut Sim, setup: &QueueSetup, state: &HandlerState) {
     sim.set_patience(LONGEST_PAUSE);
     sim.run();
 
-    assert!(!sim.journal()[start..].iter().any(is_past_limit), "an outage spent a delivery limit");
+    // Under `reject`, a closed breaker requeues each failure, and the limit is the retry policy. A
+    // replica's breaker closes whenever its probe finds nothing, because others hold the messages.
+    let closed_breakers_requeue = !setup.drawn.handoff && replicas > 1;
+    let is_spent = sim.journal()[start..].iter().any(is_past_limit);
+    assert!(!is_spent || closed_breakers_requeue, "an outage spent a delivery limit");
     super::outcomes::assert_none_lost(sim, setup, &instructions);
 }
 
