@@ -176,12 +176,21 @@ impl IntakeControl {
         Some((since + age).max(if is_held { self.hold_until } else { Time::ZERO }))
     }
 
+    /// When a lower prefetch count stops waiting for a retry whose message has not come back. Another
+    /// consumer has taken it, so no settlement here would end the wait.
+    pub fn hold_up_ends(&self, view: View<'_>) -> Option<Time> {
+        let is_waiting =
+            self.is_held_up && view.window.open_count() == 0 && self.must_shrink_window(view);
+        Some(up_since(view).filter(|_| is_waiting)?.max(self.last_settled) + DELIVERY_TIME)
+    }
+
     /// Returns whether to cancel the consumer, so that its window empties as handlers finish. A new
     /// prefetch count then need not wait until deliveries may be returned. A single active
     /// consumer is never cancelled, because its standby would start too soon.
     pub fn poll_drain(&mut self, now: Time, view: View<'_>) -> bool {
         self.is_held_up |=
             view.window.count(Stage::Delayed) + view.window.count(Stage::Stalled) > 0;
+        self.is_held_up &= self.hold_up_ends(view).is_none_or(|time| now < time);
         let must_wait = || {
             let is_young = |since| now < since + self.age_to_return(view);
             view.settings.retries_in_buckets() && up_since(view).is_some_and(is_young)

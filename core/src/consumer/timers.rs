@@ -18,6 +18,7 @@ impl Consumer {
         if self.intake.state(&self.window) != Intake::Open && !self.shutdown.has_started() {
             first.offer(self.intake.breaker_due(self.view()), Timer::Breaker);
             first.offer(ahead(self.intake.closes_at(self.view())), Timer::Return);
+            first.offer(ahead(self.intake.hold_up_ends(self.view())), Timer::Return);
         }
         first.0
     }

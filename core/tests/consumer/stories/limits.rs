@@ -248,6 +248,24 @@ fn a_key_that_starts_to_fail_after_the_cancel_brings_a_consumer_back_at_the_old_
 }
 
 #[test]
+fn a_lower_prefetch_stops_waiting_for_a_retry_that_another_consumer_has_taken() {
+    let story = "
+        deliver 1 2 3 key=a    -> start 1
+        set prefetch=2         -> consumer Cancel
+        answer consumer
+        finish 1 error         -> forget, consumer Close
+        answer consumer        -> consumer Connect
+        open consumer
+        wait 100ms Return      -> consumer Cancel
+        answer consumer        -> forget, consumer Close
+        answer consumer        -> consumer Connect
+        open consumer
+        show limits            -> concurrency=1 prefetch=2 buffer=2
+    ";
+    consuming("keyed", story);
+}
+
+#[test]
 fn a_new_prefetch_does_not_wait_for_a_copy_that_has_timed_out() {
     let story = "
         deliver 2 3      -> start 2
