@@ -9,8 +9,8 @@ use crate::journal::{Entry, Event};
 
 /// Long enough for a breaker that requeues its window every 20 minutes to spend a delivery limit.
 const OUTAGE: Duration = Duration::from_secs(8 * 3600);
-/// The breaker pauses for 20 minutes, doubled once for each of the last seven of 20 deliveries.
-const LONGEST_PAUSE: Duration = Duration::from_secs((20 * 60) << 7);
+/// More than the breaker's longest pause, which is about 21 hours.
+const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 const FIRST_ID: u32 = 500;
 
 pub(super) fn run(sim: &mut Sim, setup: &QueueSetup, state: &HandlerState, replicas: usize) {
