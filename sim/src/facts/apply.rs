@@ -130,7 +130,12 @@ impl Facts {
         let job = &mut self.jobs[id];
         let subscription = &mut self.subscriptions[job.subscription];
         subscription.running.retain(|&other| other != id);
-        subscription.controls.has_cause |= subscription.settings.breaker.is_some();
+        // A handler's outcome can trip the breaker, or let a keyed queue take its lower prefetch count.
+        let (settings, controls) = (&subscription.settings, &mut subscription.controls);
+        let is_too_wide =
+            |it: ChannelId| self.channels[it].prefetch_count > controls.prefetch_count();
+        controls.has_cause |= settings.breaker.is_some()
+            || settings.keyed && subscription.channel.is_some_and(is_too_wide);
         job.ended = Some(self.now);
         results.iter().for_each(|result| job.results.push(result.clone()));
         let timeout = subscription.settings.timeouts.handler;
