@@ -1,4 +1,4 @@
-//! The swarm's scenario, with its plan, messages, faults and schedule all chosen by the fuzzer.
+//! The swarm's scenario, with its config, messages, faults and schedule all chosen by the fuzzer.
 
 #![no_main]
 

@@ -163,8 +163,12 @@ fn forged_headers_buy_no_extra_attempt_and_lose_no_message() {
 }
 
 /// Sends three messages that fail and cannot be copied, and gives their dead letters.
-fn dead_letters_of_the_uncopyable(fixture: &Fixture, plan: &[&str], how: Settled) -> [Delivery; 3] {
-    let drill = fixture.drill(plan);
+fn dead_letters_of_the_uncopyable(
+    fixture: &Fixture,
+    settings: &[&str],
+    how: Settled,
+) -> [Delivery; 3] {
+    let drill = fixture.drill(settings);
     let forger = fixture.broker.proxy();
     forger.rewrite(b"with-NUL", b"with\0NUL");
     let small = || ("small", text("kept"));

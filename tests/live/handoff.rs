@@ -98,8 +98,8 @@ fn of_thousands_of_copies_in_flight_every_seventh_unroutable_none_is_lost_or_dou
         if id.is_multiple_of(7) { Outcome::dead_letter("a seventh") } else { Outcome::retry() }
     }
     let (fixture, gate) = (Fixture::shared(), Gate::new());
-    let plan = [LONG_RETRY, "prefetch_count = 4096", "connection.confirm_timeout = '10m'"];
-    let service = fixture.service(&plan).state(gate.clone());
+    let settings = [LONG_RETRY, "prefetch_count = 4096", "connection.confirm_timeout = '10m'"];
+    let service = fixture.service(&settings).state(gate.clone());
     let service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, fail)));
     // The first opens the publishing channel.
     fixture.send(0..=COPIES);

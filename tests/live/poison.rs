@@ -76,20 +76,20 @@ fn a_mebibyte_of_error_text_is_cut_at_a_character_boundary_and_the_copy_fits() {
 #[ignore = "needs a broker"]
 fn a_message_that_kills_the_process_is_dead_lettered_by_the_delivery_limit_and_none_is_lost() {
     let fixture = Fixture::shared();
-    let plan = [NO_RETRIES, "type = 'quorum'", "delivery_limit = 2"];
-    fixture.drill(&plan).stop();
+    let settings = [NO_RETRIES, "type = 'quorum'", "delivery_limit = 2"];
+    fixture.drill(&settings).stop();
     fixture.send([slow(1, FOREVER_MS), good(2), good(3), good(4)]);
 
     let mut accounted_for = BTreeSet::new();
     for _ in 0..3 {
-        let mut drill = fixture.launch(&plan);
+        let mut drill = fixture.launch(&settings);
         drill.wait_for("start 1");
         drill.kill();
         accounted_for.extend(drill.started().into_iter().filter(|&id| id != 1));
         eventually("the consumer is gone", || fixture.client.consumers(&fixture.queue) == 0);
     }
 
-    let drill = fixture.drill(&plan);
+    let drill = fixture.drill(&settings);
     eventually("each is handled or dead-lettered", || {
         for dead in fixture.client.drain(&fixture.dlq) {
             assert_eq!(header_text(&dead, "x-first-death-reason"), "delivery_limit");

@@ -11,8 +11,8 @@ fn a_fatal_outcome_saves_a_flight_with_cuts_that_replays_in_another_process() {
     let (fixture, folder) = (Fixture::shared(), tempfile::tempdir().unwrap());
     let file = folder.path().join("incident.flight");
     let recorder = format!("service.flight_recorder.file = {file:?}");
-    let plan = [&recorder, "concurrency = 4", "retry.delays = ['20ms']"];
-    let mut drill = fixture.drill(&plan);
+    let settings = [&recorder, "concurrency = 4", "retry.delays = ['20ms']"];
+    let mut drill = fixture.drill(&settings);
     for cuts in 1..=3 {
         fixture
             .send((0..100).map(|id| if id % 10 == 0 { failing_until(id, 2) } else { slow(id, 5) }));
@@ -24,7 +24,7 @@ fn a_fatal_outcome_saves_a_flight_with_cuts_that_replays_in_another_process() {
 
     assert_eq!(drill.exit_code(), 1);
     let recording = Recording::load(&file).unwrap();
-    assert_eq!(fixture.launch(&plan).exit_code(), 1);
+    assert_eq!(fixture.launch(&settings).exit_code(), 1);
     assert_eq!(Recording::load(&file).unwrap(), recording, "a restart keeps the first incident");
     assert_ne!(Recording::load(file.with_extension("flight.latest")).unwrap(), recording);
     recording.replay().unwrap();

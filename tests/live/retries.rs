@@ -15,13 +15,13 @@ use crate::handlers::Seen;
 #[ignore = "needs a broker"]
 fn three_retries_are_four_tries_and_one_dead_letter_across_replicas_and_restarts() {
     let fixture = Fixture::shared();
-    let plan = ["retry = { attempts = 3, delays = ['1s'] }"];
-    let mut first_two = [fixture.drill(&plan), fixture.drill(&plan)];
+    let settings = ["retry = { attempts = 3, delays = ['1s'] }"];
+    let mut first_two = [fixture.drill(&settings), fixture.drill(&settings)];
     fixture.send([doing(1, "error")]);
     eventually("it has been retried", || fixture.settled().len() >= 2);
 
     first_two.iter_mut().for_each(|drill| drill.stop());
-    let mut next_two = [fixture.drill(&plan), fixture.drill(&plan)];
+    let mut next_two = [fixture.drill(&settings), fixture.drill(&settings)];
 
     fixture.wait_for_depth(&fixture.dlq, 1);
     next_two.iter_mut().for_each(|drill| drill.stop());
@@ -141,8 +141,8 @@ fn a_retry_after_a_fanout_reaches_no_other_queue_and_the_handler_sees_the_first_
 fn a_retry_that_expires_into_a_full_queue_arrives_later() {
     let fixture = Fixture::shared();
     fixture.broker.shorten_dead_letter_retries();
-    let plan = ["retry.delays = ['1ms']", "retention.main.messages = 1"];
-    fixture.drill(&plan).stop();
+    let settings = ["retry.delays = ['1ms']", "retention.main.messages = 1"];
+    fixture.drill(&settings).stop();
     fixture.send([good(1)]);
 
     let copy = headers([("x-leveret-attempt", 1_i64.into())]);
@@ -151,7 +151,7 @@ fn a_retry_that_expires_into_a_full_queue_arrives_later() {
     // Nothing shows the moment when the broker's first try is refused.
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!(fixture.client.depth(&fixture.queue), 1);
-    let drill = fixture.drill(&plan);
+    let drill = fixture.drill(&settings);
 
     fixture.wait_for_settled(&[Ack, Ack]);
     assert_eq!((drill.started(), drill.attempts(2)), (vec![1, 2], vec![2]));

@@ -39,10 +39,10 @@ fn standby_starts_at_the_next_message(queue_type: &str) {
         }
     }
     let (fixture, gate) = (Fixture::shared(), Gate::new());
-    let plan = [NO_RETRIES, "single_active_consumer = true", queue_type];
-    let service = fixture.service(&plan).state(gate.clone());
+    let settings = [NO_RETRIES, "single_active_consumer = true", queue_type];
+    let service = fixture.service(&settings).state(gate.clone());
     let mut active = Running::start(service.subscribe(Subscriber::new(&fixture.queue, pause_at_3)));
-    let standby = fixture.drill(&plan);
+    let standby = fixture.drill(&settings);
     fixture.send((1..=15).map(good));
     eventually_eq("message 3 runs with a full window", (2, 1, 9), || {
         let queue = active.queue();
@@ -73,13 +73,13 @@ fn the_standby_of_a_quorum_queue_starts_at_4_when_the_active_consumer_stops_duri
 
 fn meets_the_deadline_while_every_thread_is_blocked(runtime: &str) {
     let fixture = Fixture::shared();
-    let plan = [
+    let settings = [
         "concurrency = 1024",
         "prefetch_count = 1024",
         "service.shutdown_timeout = '1s'",
         NO_RETRIES,
     ];
-    let mut drill = Drill::launch(&fixture.toml(&plan), &[("DRILL_RUNTIME", runtime)]).ready();
+    let mut drill = Drill::launch(&fixture.toml(&settings), &[("DRILL_RUNTIME", runtime)]).ready();
     for id in 0..cores() {
         fixture.send([json!({ "id": id, "block_ms": FOREVER_MS })]);
         drill.wait_for(&format!("start {id}"));
@@ -134,15 +134,15 @@ fn a_handler_that_outlasts_the_deadline_is_dropped_and_charged_no_attempt() {
 fn a_fatal_outcome_starts_nothing_more_requeues_its_message_and_exits_1() {
     let fixture = Fixture::shared();
     let other = fixture.broker.name("other");
-    let plan = [NO_RETRIES, &entry(&other), NO_RETRIES];
-    fixture.drill(&plan).stop();
+    let settings = [NO_RETRIES, &entry(&other), NO_RETRIES];
+    fixture.drill(&settings).stop();
     fixture.send([
         good(1),
         json!({ "id": 2, "do": "fatal", "error": "the disk is gone" }),
         good(3),
     ]);
 
-    let mut drill = fixture.launch(&plan);
+    let mut drill = fixture.launch(&settings);
 
     assert_eq!(drill.exit_code(), 1);
     assert_says(&drill.log(), &["drill: a fatal outcome", &fixture.queue, "the disk is gone"]);

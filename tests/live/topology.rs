@@ -152,7 +152,7 @@ fn a_policy_lowers_a_declared_limit_and_moves_an_undeclared_one_both_ways() {
     let [quorum, undeclared] =
         ["quorum", "undeclared"].map(|stem| format!("{}-{stem}", fixture.queue));
     let (limit, entries) = ("retention.main.messages = 6", [entry(&quorum), entry(&undeclared)]);
-    let plan = [
+    let settings = [
         NO_RETRIES,
         limit,
         &entries[0],
@@ -162,7 +162,7 @@ fn a_policy_lowers_a_declared_limit_and_moves_an_undeclared_one_both_ways() {
         &entries[1],
         NO_RETRIES,
     ];
-    fixture.drill(&plan).stop();
+    fixture.drill(&settings).stop();
     let room_under_policy = |messages: u32| {
         let pattern = format!("^{}(-quorum|-undeclared)?$", fixture.queue);
         let policy = json!({ "max-length": messages, "overflow": "reject-publish" }).to_string();
@@ -186,5 +186,5 @@ fn a_policy_lowers_a_declared_limit_and_moves_an_undeclared_one_both_ways() {
     // A quorum queue takes one more than its limit.
     assert_eq!(room_under_policy(2), [2, 3, 2]);
     assert_eq!(room_under_policy(9), [6, 7, 9]);
-    fixture.drill(&plan).stop();
+    fixture.drill(&settings).stop();
 }

@@ -15,9 +15,9 @@ use crate::handlers::{Gate, Seen, wait_at_gate};
 #[ignore = "needs a broker"]
 fn concurrency_4_prefetch_10_and_buffer_6_is_one_consumer_ten_unacked_and_four_handlers() {
     let (fixture, gate) = (Fixture::shared(), Gate::new());
-    let plan =
+    let settings =
         ["concurrency = 4", "prefetch_count = 10", "delivery_buffer_capacity = 6", NO_RETRIES];
-    let service = fixture.service(&plan).state(gate.clone());
+    let service = fixture.service(&settings).state(gate.clone());
     let service = Running::start(service.subscribe(Subscriber::new(&fixture.queue, wait_at_gate)));
 
     fixture.send(1..=25);
@@ -41,8 +41,8 @@ fn handlers_run_on_all_cores() {
         eventually("every core has a handler", || threads.all().len() == cores());
     }
     let (fixture, threads) = (Fixture::shared(), Seen::<thread::ThreadId>::new());
-    let plan = ["concurrency = 1024", "prefetch_count = 1024", NO_RETRIES];
-    let service = fixture.service(&plan).state(threads.clone());
+    let settings = ["concurrency = 1024", "prefetch_count = 1024", NO_RETRIES];
+    let service = fixture.service(&settings).state(threads.clone());
     let _service =
         Running::start(service.subscribe(Subscriber::new(&fixture.queue, block_until_all_run)));
 
@@ -57,9 +57,9 @@ fn handlers_run_on_all_cores() {
 #[ignore = "needs a broker"]
 fn a_connection_with_a_2s_heartbeat_survives_handlers_that_block_every_thread_for_10s() {
     let fixture = Fixture::shared();
-    let plan =
+    let settings =
         ["concurrency = 1024", "prefetch_count = 1024", "connection.heartbeat = '2s'", NO_RETRIES];
-    let mut drill = fixture.drill(&plan);
+    let mut drill = fixture.drill(&settings);
 
     fixture.send((0..cores()).map(|id| json!({ "id": id, "block_ms": 10_000 })));
 
@@ -89,8 +89,8 @@ fn after_a_kill_only_the_slow_first_delivery_comes_back() {
 #[ignore = "needs a broker"]
 fn a_priority_queue_is_handled_from_the_highest_priority_down() {
     let fixture = Fixture::shared();
-    let plan = [NO_RETRIES, "max_priority = 9"];
-    fixture.drill(&plan).stop();
+    let settings = [NO_RETRIES, "max_priority = 9"];
+    fixture.drill(&settings).stop();
     for priority in [1, 9, 0, 5] {
         fixture.send_with(
             lapin::BasicProperties::default().with_priority(priority),
@@ -98,7 +98,7 @@ fn a_priority_queue_is_handled_from_the_highest_priority_down() {
         );
     }
 
-    let drill = fixture.drill(&plan);
+    let drill = fixture.drill(&settings);
 
     fixture.wait_for_settled(&[Ack; 4]);
     assert_eq!(drill.started(), [9, 5, 1, 0]);
