@@ -6,6 +6,7 @@ mod keys;
 mod message;
 mod port;
 mod soundness;
+mod status;
 mod supervisor;
 mod tracker;
 mod window;

@@ -1,4 +1,4 @@
-use leveret_core::port::{Endpoint, Fault, Flaw, Password};
+use leveret_core::port::{BoxFuture, Endpoint, Fault, Flaw, Password, Runtime};
 use leveret_core::{FaultKind, Time};
 
 #[test]
@@ -29,4 +29,22 @@ fn a_fault_and_a_flaw_say_what_is_wrong() {
 fn a_time_is_its_nanoseconds() {
     assert_eq!(crate::second(2).as_nanos(), 2_000_000_000);
     assert_eq!(Time::from_nanos(2_000_000_000), crate::second(2));
+}
+
+#[test]
+fn a_runtime_has_no_date_and_does_not_preempt_unless_it_says_so() {
+    struct Bare;
+    impl Runtime for Bare {
+        fn now(&self) -> Time {
+            Time::ZERO
+        }
+        fn sleep_until(&self, _: Time) -> BoxFuture<()> {
+            Box::pin(std::future::pending())
+        }
+        fn spawn(&self, _: BoxFuture<()>) {}
+        fn random(&self) -> u64 {
+            0
+        }
+    }
+    assert_eq!((Bare.unix_seconds(), Bare.preempts()), (None, false));
 }

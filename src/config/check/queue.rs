@@ -56,15 +56,12 @@ pub(super) fn check(
     let policies = [("handoff", OnFailure::Handoff), ("reject", OnFailure::Reject)];
     let on_failure = queue.either("on_failure", policies)?;
     let partition = partition(queue)?;
-    let schedule = retry::check(queue, on_failure)?;
-
-    let mut settings = limits(queue, timeouts)?;
+    let mut settings = Settings { on_failure, timeouts, ..Settings::default() };
+    let total_retry_delay = retry::check(queue, &mut settings)?;
+    limits(queue, &mut settings)?;
     settings.keyed = partition.is_some();
     settings.single_active_consumer = queue.flag("single_active_consumer")?.unwrap_or(false);
-    settings.on_failure = on_failure;
     settings.managed = topology == Topology::Managed;
-    settings.retries = schedule.retries;
-    settings.retry_delays = schedule.retry_delays;
 
     let layout = layout(queue, name, queue_type, &settings, exchanges)?;
     refuse_long_names(queue, &layout)?;
@@ -79,7 +76,7 @@ pub(super) fn check(
         name: name.into(),
         settings,
         declarations,
-        total_retry_delay: schedule.total_delay,
+        total_retry_delay,
         dead_letter: layout.dead_letter_queue(),
         buckets: layout.buckets().collect(),
         layout,
@@ -87,8 +84,7 @@ pub(super) fn check(
     })
 }
 
-fn limits(queue: &Reader<'_>, timeouts: Timeouts) -> Checked<Settings> {
-    let mut settings = Settings::default();
+fn limits(queue: &Reader<'_>, settings: &mut Settings) -> Checked<()> {
     settings.concurrency = intake::concurrency(queue)?.unwrap_or(settings.concurrency);
     settings.prefetch_count = intake::prefetch_count(queue)?.unwrap_or(settings.prefetch_count);
     settings.rate_limit = intake::rate(queue)?;
@@ -100,11 +96,11 @@ fn limits(queue: &Reader<'_>, timeouts: Timeouts) -> Checked<Settings> {
     settings.max_message_bytes = queue
         .count("max_message_size_bytes", 1..=MAX_MESSAGE_BYTES)?
         .unwrap_or(settings.max_message_bytes);
-    settings.timeouts = timeouts;
-    settings.timeouts.handler = queue.duration("handler_timeout", MILLISECOND..=DAY)?;
-    settings.timeouts.recovery_grace =
+    let timeouts = &mut settings.timeouts;
+    timeouts.handler = queue.duration("handler_timeout", MILLISECOND..=DAY)?;
+    timeouts.recovery_grace =
         queue.duration("recovery_grace", Duration::ZERO..=HOUR)?.unwrap_or(timeouts.recovery_grace);
-    Ok(settings)
+    Ok(())
 }
 
 fn partition(queue: &Reader<'_>) -> Read<Partitioner> {

@@ -5,7 +5,7 @@ use std::iter;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use leveret_core::consumer::{MAX_BUCKETS, MAX_DELAYS, OnFailure, RetryDelays};
+use leveret_core::consumer::{MAX_BUCKETS, MAX_DELAYS, OnFailure, RetryDelays, Settings};
 
 use super::Checked;
 use super::reader::{Lazy, Read, Reader, duration, durations};
@@ -19,21 +19,15 @@ const DEFAULT_BACKOFF: [Duration; 2] = [Duration::from_secs(5), Duration::from_s
 /// With the widest jitter, the longest still fits in 32 bits of milliseconds.
 const DELAYS: RangeInclusive<Duration> = MILLISECOND..=DAY.saturating_mul(30);
 
-pub(super) struct Schedule {
-    pub(super) retries: u16,
-    pub(super) retry_delays: RetryDelays,
-    /// The longest that the delays of all retries can add up to.
-    pub(super) total_delay: Duration,
-}
-
-pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Checked<Schedule> {
+/// Fills in the retries and their delays, and returns the most that those can add up to.
+pub(super) fn check(queue: &Reader<'_>, settings: &mut Settings) -> Checked<Duration> {
     let retry = queue.table("retry")?.only(KEYS)?;
     let attempts = retry.count("attempts", 0..=MAX_DELAYS)?;
     let listed = listed(&retry)?;
     let jitter_permille = jitter_permille(&retry)?.unwrap_or(0);
     let retries = attempts.or(listed.as_ref().map(Vec::len)).unwrap_or(DEFAULT_RETRIES);
 
-    let never_run_out = on_failure == OnFailure::Reject;
+    let never_run_out = settings.on_failure == OnFailure::Reject;
     if never_run_out {
         retry.without(&["attempts"], "with on_failure = \"reject\", where they never run out")?;
     } else if retries == 0 {
@@ -56,7 +50,7 @@ pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Checked<Schedu
 
     let in_ms = |delay: &Duration| u32::try_from(delay.as_millis()).expect("delays are bounded");
     let delays_ms: Vec<_> = delays.iter().map(in_ms).collect();
-    let retry_delays = RetryDelays::new(&delays_ms, jitter_permille).ok_or_else(|| {
+    settings.retry_delays = RetryDelays::new(&delays_ms, jitter_permille).ok_or_else(|| {
         let why = format!(
             "makes more than {MAX_BUCKETS} distinct delays, the most that a queue may have. \
              A jitter makes three of each: lower max_backoff, list fewer delays, or use no jitter"
@@ -64,11 +58,8 @@ pub(super) fn check(queue: &Reader<'_>, on_failure: OnFailure) -> Checked<Schedu
         queue.refuse("retry", why)
     })?;
     let total = if retries == 0 { Duration::ZERO } else { delays.iter().sum() };
-    Ok(Schedule {
-        retries: u16::try_from(retries).expect("retries are bounded"),
-        retry_delays,
-        total_delay: total * (1000 + u32::from(jitter_permille)) / 1000,
-    })
+    settings.retries = u16::try_from(retries).expect("retries are bounded");
+    Ok(total * (1000 + u32::from(jitter_permille)) / 1000)
 }
 
 /// From `backoff` up to `max_backoff`, with both.

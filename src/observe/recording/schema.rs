@@ -187,18 +187,14 @@ pub(super) enum InputV1 {
     Control(Control),
 }
 
+fn arrival((generation, tag, bytes, key, attempt): ArrivalV1) -> Arrival {
+    Arrival { generation, tag, bytes, key, attempt, returns: 0 }
+}
+
 impl From<InputV1> for Input {
     fn from(input: InputV1) -> Self {
         use ChannelEvent::{Blocked, Cancelled, Confirmed, Ended, StepDone};
         let on = |role, generation, event| Self::Channel { role, generation, event };
-        let arrival = |(generation, tag, bytes, key, attempt)| Arrival {
-            generation,
-            tag,
-            bytes,
-            key,
-            attempt,
-            returns: 0,
-        };
         match input {
             InputV1::StepDone(role, generation) => on(role, generation, StepDone),
             InputV1::Ended(role, generation, fault) => on(role, generation, Ended(fault)),
