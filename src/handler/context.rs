@@ -23,8 +23,8 @@ use crate::publisher::Publisher;
 /// An `async fn` takes `&Context` as its last argument. A closure cannot borrow it, and takes a
 /// `Context` of its own, which copies the headers but not the body.
 ///
-/// A handler that gets time and random numbers only from here runs on any executor, and the same way each
-/// time in the simulator.
+/// A handler that gets time and random numbers only from here runs on any executor, and the same
+/// way each time in the simulator.
 ///
 /// ```
 /// use leveret::prelude::*;

@@ -16,9 +16,10 @@ type Part<C> = Box<dyn FnOnce(&mut Encoder<'_, C>) -> Result<Outgoing, CodecErro
 
 /// Messages to publish before the delivery is acked. `C` is the subscriber's codec.
 ///
-/// The handler's permit is free while they await their confirms. If the broker refuses or
-/// returns one, the delivery is retried, and **those that did arrive are then published again**. More than 1,024, counting the
-/// reply, dead-letter the delivery with none sent, as does one that cannot be encoded.
+/// The handler's permit is free while they await their confirms. If the broker refuses or returns
+/// one, the delivery is retried, and **those that did arrive are then published again**. More than
+/// 1,024, counting the reply, dead-letter the delivery with none sent, as does one that cannot be
+/// encoded.
 ///
 /// ```
 /// use leveret::prelude::*;

@@ -32,11 +32,11 @@ const FIRST_BUFFER_BYTES: usize = 256;
 /// Publishes values with confirms, and makes calls. Clones share one window and one channel.
 ///
 /// It comes from a handler's [`Context`](crate::Context::publisher), from a
-/// [`Service`](crate::Service::publisher), or from [`Publisher::builder`](crate::Publisher::builder) with no service at all.
+/// [`Service`](crate::Service::publisher), or with no service from [`Publisher::builder`].
 ///
-/// Messages go out in the order in which their futures are first polled, and up to
-/// `publish_window` of them, or 8 MiB, await their confirms at once. When a channel is lost, those that it
-/// had not confirmed are sent again, in order, so **a message can arrive twice**.
+/// Messages go out in the order in which their futures are first polled, and up to `publish_window`
+/// of them, or 8 MiB, await their confirms at once. When a channel is lost, those that it had not
+/// confirmed are sent again, in order, so **a message can arrive twice**.
 ///
 /// ```
 /// use leveret::{Publish, PublishError, Publisher};

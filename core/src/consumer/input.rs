@@ -42,7 +42,7 @@ pub enum Control {
     Resume,
     /// Jobs above a lower limit run to their end.
     Concurrency(NonZeroU16),
-    /// Close the channel, and open the next with this count, cut to [`MAX_PREFETCH`](super::MAX_PREFETCH).
+    /// Close the channel, and open the next with this count, cut to `MAX_PREFETCH`.
     Prefetch(NonZeroU16),
     RateLimit(Option<Rate>),
 }
