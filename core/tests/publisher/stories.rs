@@ -305,3 +305,28 @@ fn one_missing_confirm_does_not_fail_a_line_that_moves_past_it() {
     assert_eq!(harness.connect(), "publish 5, publish 6");
     assert_eq!((harness.wait().as_str(), harness.now), ("5 TimedOut, 6 TimedOut", second(57)));
 }
+
+#[test]
+fn a_withdrawn_message_leaves_its_bytes_to_the_next() {
+    let mut harness = Harness::new(Publishing, 256);
+    let admissions = [1, 2].map(|id| harness.submit_bytes(id, 5 << 20));
+    assert_eq!(admissions, [Placed, Waiting]);
+
+    harness.publisher.withdraw(MessageId(1));
+
+    assert_eq!(harness.actions(), "place 2, Connect");
+}
+
+#[test]
+fn it_has_not_closed_while_a_message_waits_for_a_channel_or_the_channel_is_closing() {
+    let mut harness = Harness::sending(Publishing, 1, 1);
+    harness.publisher.close(second(25));
+    harness.end(Disconnected);
+    assert_eq!(harness.publisher.closed(), None);
+
+    harness.connect();
+    assert_eq!(harness.confirm(1, Taken), "1 Taken, Close");
+    assert_eq!(harness.publisher.closed(), None);
+    harness.end(Requested);
+    assert_eq!(harness.publisher.closed(), Some(second(25)));
+}

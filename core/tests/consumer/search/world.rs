@@ -177,7 +177,7 @@ impl World {
             Move::Resume => self.harness.handle(Input::Control(Control::Resume))?,
             Move::Fault(fault) => self.inject(fault)?,
         }
-        // PollAlling is a move of its own only when it would do something.
+        // Polling is a move of its own only when it would do something.
         let action = self.harness.machine.clone().poll_action(self.harness.now);
         self.needs_poll = search.lazy && (action.is_some() || self.harness.claimable() > 0);
         self.harness.history.clear();
