@@ -58,7 +58,7 @@ pub struct Next<'a> {
     endpoint: Endpoint<'a>,
 }
 
-impl Next<'_> {
+impl<'a> Next<'a> {
     /// Runs the rest, and gives its outcome. Nothing is acked or published until the outermost
     /// middleware has returned.
     pub async fn run(self) -> Outcome {
