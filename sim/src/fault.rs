@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::net::Step;
 
 /// Something that goes wrong. [`Sim::run_with_faults`](crate::Sim::run_with_faults) draws all but
-/// the last three.
+/// `DeleteQueue`, `RefuseLogins` and `LoseWorker`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Fault {

@@ -137,11 +137,12 @@ impl Sim {
                 self.replicas[replica].redeploying = true;
                 self.ask_to_stop(process);
             }
-            _ => {
+            Fault::LoseWorker => {
                 // A process's first task is the service itself, so the second is a worker.
                 let worker = self.executor.tasks_of(process).nth(1);
                 worker.into_iter().for_each(|worker| self.executor.drop_task(worker));
             }
+            _ => unreachable!("{fault:?} needs an arm here, as it strikes a replica"),
         }
     }
 
@@ -170,13 +171,14 @@ impl Sim {
                 let targets = self.queues_where(net, |own, name| own.has_target(name));
                 net.broker.pretend_full(targets);
             }
-            _ => {
+            Fault::DeleteBuckets => {
                 for id in self.queues_where(net, |own, name| own.has_bucket(name)) {
                     if net.broker.depth(id).messages() == 0 {
                         net.broker.delete_queue(&self.facts.queue_names[id]);
                     }
                 }
             }
+            _ => unreachable!("{fault:?} needs an arm here, as it strikes the broker"),
         });
         if let Some(&mut span) = fault.span_mut() {
             self.schedule(span, TimedAction::EndFault(fault));
@@ -206,7 +208,8 @@ impl Sim {
             Fault::RestartBroker(_) => net.broker.start(),
             Fault::Alarm(_) => net.broker.set_alarm(false),
             Fault::RefuseLogins(_) => net.broker.refuse_logins(false),
-            _ => net.broker.pretend_full(Vec::new()),
+            Fault::FillBuckets(_) => net.broker.pretend_full(Vec::new()),
+            _ => unreachable!("{fault:?} needs an arm here, as it lasts"),
         });
     }
 }

@@ -93,7 +93,7 @@ impl Ending {
             Verdict::DeadLetter(_) => Self::DeadLetter,
             Verdict::Drop => Self::Drop,
             Verdict::Fatal => Self::Fatal,
-            _ => Self::Interrupted,
+            Verdict::Interrupted => Self::Interrupted,
         }
     }
 }

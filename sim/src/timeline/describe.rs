@@ -131,7 +131,7 @@ fn job_ended(facts: &Facts, id: JobId) -> (Tone, String) {
             Verdict::DeadLetter(_) => "gives up on",
             Verdict::Drop => "drops",
             Verdict::Fatal => "stops the service over",
-            _ => "is cut short on",
+            Verdict::Interrupted => "is cut short on",
         };
         let why = error.as_ref().map(|error| format!(": {}", escape(error, 120)));
         format!("{did} {}{}", names(facts, deliveries), why.unwrap_or_default())
