@@ -8,7 +8,7 @@ use futures_lite::future::or;
 use leveret::store::{
     Call, Transaction, Transactor, Waiting, messages_of, postponed, start_paused,
 };
-use leveret::{Context, Handle, Outcome, OutcomeKind, Properties};
+use leveret::{Context, Handle, Outcome, OutcomeKind};
 use sqlx::Row;
 use tokio::sync::SemaphorePermit;
 
@@ -59,7 +59,8 @@ impl Transactor for Inbox {
 pub(crate) fn record(store: &Shared, queue: &str, identities: &BTreeSet<&str>) -> String {
     let (queue, now) = (literal(queue), store.now());
     let expires = now.saturating_add(store.settings.retention);
-    let rows = identities.iter().map(|id| format!("({queue}, {}, {now}, {expires})", literal(id)));
+    let times = format!("'{}', '{}'", now.rfc3339(), expires.rfc3339());
+    let rows = identities.iter().map(|id| format!("({queue}, {}, {times})", literal(id)));
     let inbox = &store.tables.inbox;
     format!("INSERT INTO {inbox} (queue, identity, handled_at, expires_at) VALUES {}", list(rows))
 }
@@ -162,13 +163,11 @@ impl<'a> Job<'a> {
         let cx = self.members[open[0]].cx;
         let identities = open.iter().map(|&at| &*self.members[at].identity).collect();
         let insert = record(&self.store.0, cx.queue(), &identities);
-        let request = Properties { headers: cx.properties().headers.clone(), ..Default::default() };
-
         let limits_wait = self.store.0.now() < *lock(&self.store.0.limits_waits_until);
 
         // The insert of one message shares a round trip with the BEGIN, which can only give an error.
         if open.len() == 1 && !limits_wait {
-            return match Tx::begin(self.store, &insert, request).await {
+            return match Self::begin_with(self.store, insert).await {
                 Err(error) if error.fault() == Fault::Duplicate => {
                     self.ack_as_duplicates(|_| true);
                     Ok(None)
@@ -176,7 +175,7 @@ impl<'a> Job<'a> {
                 begun => begun.map(Some),
             };
         }
-        let mut tx = Tx::begin(self.store, "", request).await?;
+        let mut tx = Tx::begin(self.store, "").await?;
         let mut restore = None;
         if limits_wait {
             let limit = "/* leveret: limit */ SHOW lock_timeout; SET LOCAL lock_timeout = '1s'";
@@ -193,9 +192,23 @@ impl<'a> Job<'a> {
         Ok((!new.is_empty()).then_some(tx))
     }
 
+    /// Runs `first` in a new transaction, on the last job's connection if that is on offer.
+    async fn begin_with(store: &Store, first: String) -> Result<Tx, Error> {
+        if let Some(mut tx) = store.0.spare.take() {
+            match run(&mut tx, first.clone()).await {
+                Ok(_) => return Ok(tx),
+                Err(error) if error.fault() == Fault::Duplicate => return Err(error),
+                // The last handler may have caused it, with SET TRANSACTION READ ONLY for one.
+                Err(_) => {}
+            }
+        }
+        Tx::begin(store, &first).await
+    }
+
     async fn handle(&mut self, mut tx: Tx) -> Result<(), Outage> {
         let open = self.open();
         let deliveries: Vec<_> = open.iter().map(|&at| self.members[at].cx).collect();
+        tx.request.headers.clone_from(&deliveries[0].properties().headers);
         let outcomes = self.call.run(&deliveries, &mut tx).await;
 
         let mut failures = Vec::new();
@@ -219,8 +232,9 @@ impl<'a> Job<'a> {
             self.on_failures(failures, is_lost);
             return Ok(());
         }
-        match tx.commit().await {
+        match tx.commit_and_chain().await {
             Ok(()) => {
+                self.store.0.offer(tx);
                 open.iter().for_each(|&at| self.members[at].outcome = Some(Outcome::ack()));
                 self.ack_as_duplicates(|_| true);
             }

@@ -34,6 +34,7 @@ mod properties;
 mod relay;
 mod schema;
 mod service;
+mod spare;
 mod store;
 mod text;
 mod tx;

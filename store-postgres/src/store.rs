@@ -13,6 +13,7 @@ use sqlx::{PgConnection, PgPool};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::schema::Tables;
+use crate::spare::Spare;
 use crate::text::Timestamp;
 use crate::watch::Watch;
 use crate::{Error, ErrorKind, Identity, OutboxMessage, Tx, outbox};
@@ -70,6 +71,7 @@ pub(crate) struct Shared {
     pub(crate) queues: Mutex<BTreeSet<String>>,
     /// One for each transaction that handlers may have open.
     pub(crate) permits: Semaphore,
+    pub(crate) spare: Spare,
     /// Until then, the inbox's inserts have a `lock_timeout`.
     pub(crate) limits_waits_until: Mutex<Timestamp>,
     pub(crate) watch: Watch,
@@ -161,7 +163,7 @@ impl Store {
 
     /// Begins a [`Tx`] outside a handler. It has no row in the inbox.
     pub async fn begin(&self) -> Result<Tx, Error> {
-        Tx::begin(self, "", Properties::default()).await
+        Tx::begin(self, "").await
     }
 
     /// Adds a message to the outbox, in any sqlx transaction, and gives its `message-id`. It is
@@ -260,6 +262,7 @@ impl Shared {
             clock,
             queues,
             permits,
+            spare: Spare::default(),
             limits_waits_until,
             watch,
             committed,

@@ -38,23 +38,22 @@ pub struct Tx {
     transaction: PgTransaction<'static>,
     store: Store,
     /// The headers of the message that is being handled, for its trace context.
-    request: Properties,
+    pub(crate) request: Properties,
     /// They are inserted together, just before the commit.
     pub(crate) rows: Vec<NewRow>,
     /// Whether the commit changes what the relay can send.
     has_cancelled: bool,
+    /// How many transactions its connection has committed since it left the pool.
+    pub(crate) commits: u32,
 }
 
 impl Tx {
     /// `first` is SQL that goes in the same round trip.
-    pub(crate) async fn begin(
-        store: &Store,
-        first: &str,
-        request: Properties,
-    ) -> Result<Self, Error> {
+    pub(crate) async fn begin(store: &Store, first: &str) -> Result<Self, Error> {
         let sql = AssertSqlSafe(format!("{}; {first}", store.0.settings.begin()));
         let transaction = store.pool().begin_with(sql).await?;
-        Ok(Self { transaction, store: store.clone(), request, rows: vec![], has_cancelled: false })
+        let (request, rows, has_cancelled, commits) = Default::default();
+        Ok(Self { transaction, store: store.clone(), request, rows, has_cancelled, commits })
     }
 
     /// Sends a message if this transaction commits, and gives its `message-id`. One that has none
@@ -89,18 +88,25 @@ impl Tx {
     /// Also if an earlier statement has failed, where a plain `COMMIT` would roll back in silence.
     /// After a lost connection, it may have committed.
     pub async fn commit(mut self) -> Result<(), Error> {
+        self.commit_and_chain().await
+    }
+
+    /// If it succeeds, this is a new, empty transaction.
+    pub(crate) async fn commit_and_chain(&mut self) -> Result<(), Error> {
         if !self.rows.is_empty() {
             // This fails in a transaction that has been ended by hand, where the insert would commit.
             let check = "/* leveret: check */ SAVEPOINT leveret; RELEASE leveret";
             run(&mut self.transaction, check.into()).await?;
             outbox::insert(&self.store.0.tables, &mut self.transaction, &self.rows).await?;
         }
-        // The SELECT fails in a transaction that has failed, and the COMMIT in one that has been
-        // ended by hand. The chain leaves sqlx an empty transaction, which it rolls back when dropped.
-        let committed = run(&mut self.transaction, "SELECT; COMMIT AND CHAIN".into()).await;
+        // The SAVEPOINT fails in a transaction that has failed, or has been ended by hand. The chain
+        // leaves sqlx an empty transaction, which it rolls back when dropped.
+        let commit = "SAVEPOINT leveret; COMMIT AND CHAIN";
+        let committed = run(&mut self.transaction, commit.into()).await;
         if !self.rows.is_empty() || self.has_cancelled {
             self.store.wake();
         }
+        (self.rows, self.has_cancelled, self.commits) = (Vec::new(), false, self.commits + 1);
         committed.map(drop)
     }
 

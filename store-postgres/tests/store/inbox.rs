@@ -348,3 +348,42 @@ fn only_expired_rows_are_pruned_and_a_duplicate_waits_for_the_prune_of_its_row()
     assert_eq!(world.effects(), [2]);
     assert_eq!(world.count("leveret_inbox WHERE expires_at - handled_at = '2 hours'"), 1);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and RabbitMQ"]
+fn a_backlog_shares_checkouts_but_no_transaction_and_gives_every_connection_back() {
+    async fn place(id: i64, tx: &mut Tx) -> Result<(), sqlx::Error> {
+        let last = "SELECT coalesce(current_setting('shop.last', true), '')";
+        assert_eq!(sqlx::query_scalar::<_, String>(last).fetch_one(&mut **tx).await?, "");
+        insert(id, tx).await?;
+        tx.execute("SET LOCAL shop.last = 'set'").await?;
+        if id == 7 {
+            tx.execute("SET TRANSACTION READ ONLY").await?;
+        }
+        Ok(())
+    }
+    static RELEASES: AtomicU32 = AtomicU32::new(0);
+    let world = World::new();
+    let options = sqlx::postgres::PgPoolOptions::new().after_release(|_, _| {
+        RELEASES.fetch_add(1, Ordering::SeqCst);
+        Box::pin(async { Ok(true) })
+    });
+    let pool = block_on(options.connect(&world.url())).unwrap();
+    let store = Store::new(pool.clone()).relay(false);
+    let service = world.service(store, &["prefetch_count = 400"]);
+    let service = Running::start(service.subscribe(Subscriber::new(&world.queue, place)));
+    let controls = service.handle.queue(&world.queue).unwrap();
+    controls.pause();
+    world.send_ids((1..=320).chain([320, 5]));
+
+    let before = RELEASES.load(Ordering::SeqCst);
+    controls.resume();
+    service.wait_for(322, 0);
+
+    eventually("the pool is whole again", || pool.num_idle() == pool.size() as usize);
+    let releases = RELEASES.load(Ordering::SeqCst) - before;
+    assert!((20..300).contains(&releases), "{releases} checkouts");
+    assert_eq!(world.effects(), Vec::from_iter(1..=320));
+    assert_eq!(world.sql("SELECT count(DISTINCT tx) FROM effects"), [320]);
+    assert_eq!(service.store().duplicates, 2);
+}
