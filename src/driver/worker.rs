@@ -197,9 +197,8 @@ impl Worker {
             let _ = catch_unwind(AssertUnwindSafe(|| running.set(None)));
             cut_short
         };
-        let cut_short = cut_short.map(|outcome| unless_excused(queue, job, outcome));
-        for member in job.members.iter_mut().filter(|member| member.outcome.is_none()) {
-            member.outcome.clone_from(&cut_short);
+        if let Some(outcome) = cut_short {
+            end_early(queue, job, outcome);
         }
         span.finish(job);
     }
@@ -261,12 +260,15 @@ fn refuse_bad_delays(queue: &QueueShared, job: &mut Job) {
     }
 }
 
-/// A job that timed out because it waited for its transaction is postponed.
+/// Gives this outcome to the members that have none. But a job that timed out because it waited for
+/// its transaction is postponed.
 #[cold]
-fn unless_excused(queue: &QueueShared, job: &Job, outcome: Outcome) -> Outcome {
+fn end_early(queue: &QueueShared, job: &mut Job, mut outcome: Outcome) {
     let excused = job.members.iter().filter(|it| queue.scope.take_excuse(it.cx.ticket)).count();
-    let is_timeout = matches!(outcome.verdict, Verdict::Retry { cause: Cause::Timeout, .. });
-    if is_timeout && excused > 0 { Outcome::plain(Verdict::Postponed) } else { outcome }
+    if excused > 0 && matches!(outcome.verdict, Verdict::Retry { cause: Cause::Timeout, .. }) {
+        outcome = Outcome::plain(Verdict::Postponed);
+    }
+    job.members.iter_mut().for_each(|it| _ = it.outcome.get_or_insert_with(|| outcome.clone()));
 }
 
 fn outcome_of(signal: Signal) -> Outcome {

@@ -44,12 +44,14 @@ impl DeliveryBox {
 impl Deref for DeliveryBox {
     type Target = Context;
 
+    #[inline]
     fn deref(&self) -> &Context {
         (*self.0).as_ref().expect("only spare boxes are empty")
     }
 }
 
 impl DerefMut for DeliveryBox {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Context {
         (*self.0).as_mut().expect("only spare boxes are empty")
     }

@@ -9,16 +9,41 @@ use leveret_core::port::{Answer, Event, Fault, Request};
 use leveret_core::{Confirm, FaultKind, PublishId, Settlement};
 
 use crate::confirms::{Confirms, Fingerprint};
-use crate::wire::{ChannelId, Incoming, Output, Violation};
+use crate::wire::{ChannelId, Incoming, Output, RawDelivery, Violation};
 
 /// Twice the largest prefetch window.
 const MAX_UNREAD_EVENTS: usize = 1 << 17;
+
+/// An [`Event`] that has yet to be polled. It is kept small, since two threads share the queue.
+pub(crate) enum Queued {
+    Delivery(RawDelivery),
+    Confirmed(PublishId, Confirm),
+    Other(Box<Event>),
+}
+
+impl From<Event> for Queued {
+    fn from(event: Event) -> Self {
+        Self::Other(Box::new(event))
+    }
+}
+
+impl Queued {
+    /// This reads a delivery's properties, so it is called outside the lock.
+    #[inline]
+    pub(crate) fn into_event(self) -> Event {
+        match self {
+            Self::Delivery(raw) => raw.read().map_or_else(Event::Withheld, Event::Delivered),
+            Self::Confirmed(id, confirm) => Event::Confirmed(id, confirm),
+            Self::Other(event) => *event,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct ChannelState {
     id: ChannelId,
     frame_max: usize,
-    events: VecDeque<Event>,
+    events: VecDeque<Queued>,
     pub(crate) waker: Option<Waker>,
     /// Requests that the broker has yet to answer.
     unanswered: usize,
@@ -62,7 +87,7 @@ impl ChannelState {
         match request {
             Request::Cancel => match self.consumer_tag.take() {
                 Some(consumer_tag) => tag = consumer_tag,
-                None => return self.events.push_back(Event::Answered(Answer::Done)),
+                None => return self.events.push_back(Event::Answered(Answer::Done).into()),
             },
             Request::Confirms => _ = self.confirms.get_or_insert_default(),
             _ => {}
@@ -97,7 +122,7 @@ impl ChannelState {
                 confirms.on_publish(id, mandatory.then(|| Fingerprint::of(message)));
                 output.publish(self.id, message, mandatory, self.frame_max);
             }
-            (true, Some(_)) => self.events.push_back(Event::Confirmed(id, Confirm::Unsendable)),
+            (true, Some(_)) => self.events.push_back(Queued::Confirmed(id, Confirm::Unsendable)),
         }
     }
 
@@ -122,7 +147,7 @@ impl ChannelState {
 
     /// Deliveries can no longer be settled, while a confirm that has arrived stays true.
     fn keep_only_confirms(&mut self) {
-        self.events.retain(|event| matches!(event, Event::Confirmed(..)));
+        self.events.retain(|event| matches!(event, Queued::Confirmed(..)));
     }
 
     pub(crate) fn receive(
@@ -132,10 +157,12 @@ impl ChannelState {
     ) -> Result<(), Violation> {
         let is_usable = self.is_usable();
         match (incoming, &mut self.confirms) {
-            (Incoming::Deliver(event), _) if is_usable => self.events.push_back(event),
+            (Incoming::Deliver(raw), _) if is_usable => {
+                self.events.push_back(Queued::Delivery(raw))
+            }
             (Incoming::Confirm { number, multiple, is_ack }, Some(confirms)) => {
                 let settled = confirms.on_confirm(number, multiple, is_ack);
-                self.events.extend(settled.map(|(id, confirm)| Event::Confirmed(id, confirm)));
+                self.events.extend(settled.map(|(id, confirm)| Queued::Confirmed(id, confirm)));
             }
             (Incoming::Return(fingerprint), Some(confirms)) => confirms.on_return(fingerprint),
             // If this close crosses ours, the broker still answers ours.
@@ -147,13 +174,14 @@ impl ChannelState {
                 self.closing.take().into_iter().for_each(|reason| self.end(reason));
             }
             _ if !is_usable => {}
+            (Incoming::Withheld(it), _) => self.events.push_back(Event::Withheld(it).into()),
             (Incoming::Answer(answer), _) => self.on_answer(answer)?,
             (Incoming::ConsumeOk(tag), _) => {
                 self.consumer_tag = Some(tag);
                 self.on_answer(Answer::Done)?;
             }
             (Incoming::Cancel, _) => {
-                self.events.extend(self.consumer_tag.take().map(|_| Event::Cancelled))
+                self.events.extend(self.consumer_tag.take().map(|_| Event::Cancelled.into()))
             }
             _ => return Err(Violation("a method that its channel did not expect")),
         }
@@ -166,21 +194,21 @@ impl ChannelState {
     fn on_answer(&mut self, answer: Answer) -> Result<(), Violation> {
         self.unanswered =
             self.unanswered.checked_sub(1).ok_or(Violation("an answer to no request"))?;
-        self.events.push_back(Event::Answered(answer));
+        self.events.push_back(Event::Answered(answer).into());
         Ok(())
     }
 
-    pub(crate) fn poll_event(&mut self, is_blocked: bool, cx: &Context<'_>) -> Poll<Event> {
+    pub(crate) fn poll_event(&mut self, is_blocked: bool, cx: &Context<'_>) -> Poll<Queued> {
         if let Some(event) = self.events.pop_front() {
             return Poll::Ready(event);
         }
         if let Some(fault) = &self.ended {
-            return Poll::Ready(Event::Closed(fault.clone()));
+            return Poll::Ready(Event::Closed(fault.clone()).into());
         }
         if self.confirms.is_some()
             && mem::replace(&mut self.reported_blocked, is_blocked) != is_blocked
         {
-            return Poll::Ready(Event::Blocked(is_blocked));
+            return Poll::Ready(Event::Blocked(is_blocked).into());
         }
         match &mut self.waker {
             Some(waker) => waker.clone_from(cx.waker()),

@@ -10,7 +10,7 @@ use leveret_core::port::{
 };
 use leveret_core::{FaultKind, PublishId, Settlement};
 
-use crate::channel::ChannelState;
+use crate::channel::{ChannelState, Queued};
 use crate::connection::ConnectionState;
 use crate::socket::Shared;
 use crate::wire::{ChannelId, Output};
@@ -156,7 +156,9 @@ impl Channel for NativeChannel {
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
         let mut locked = self.owner.0.lock();
         locked.flush();
-        locked.state.poll_event(self.id, cx)
+        let polled = locked.state.poll_event(self.id, cx);
+        drop(locked);
+        polled.map(Queued::into_event)
     }
 }
 

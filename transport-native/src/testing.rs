@@ -42,7 +42,7 @@ fn outcome(bytes: &[u8], piece_bytes: usize) -> (String, Vec<u8>) {
     while !matches!(events.last(), Some(Event::Closed(_)))
         && let Poll::Ready(event) = state.poll_event(id, &Context::from_waker(Waker::noop()))
     {
-        events.push(event);
+        events.push(event.into_event());
     }
     // As text, since a NaN in a header differs from itself.
     (format!("{read:?} {events:?}"), state.output.unwritten().into())

@@ -109,15 +109,16 @@ impl Lifecycle {
 
     /// Whether there is no channel, and no command left for the last one.
     pub fn is_down(&self) -> bool {
-        self.state == State::Down && self.command.is_none()
+        matches!(self.state, State::Down) && self.command.is_none()
     }
 
     /// Whether `generation` is that of a channel that is opening, up or closing.
     pub fn is_current(&self, generation: Generation) -> bool {
-        self.generation == generation && self.state != State::Down
+        self.generation == generation && !matches!(self.state, State::Down)
     }
 
     /// The step that the driver has been asked for, and has yet to report.
+    #[inline]
     pub fn awaited_step(&self) -> Option<Step> {
         match self.state {
             _ if self.command.is_some() => None,
@@ -128,12 +129,14 @@ impl Lifecycle {
     }
 
     /// When [`on_timeout`](Self::on_timeout) is due.
+    #[inline]
     pub fn timeout(&self) -> Option<Time> {
-        let is_closing = self.state == State::Closing && self.command.is_none();
+        let is_closing = matches!(self.state, State::Closing) && self.command.is_none();
         (is_closing || self.awaited_step().is_some()).then_some(self.deadline)
     }
 
     /// When the next channel may be opened.
+    #[inline]
     pub fn reopens_at(&self) -> Option<Time> {
         self.is_down().then_some(self.deadline)
     }

@@ -48,6 +48,7 @@ impl Consumer {
     }
 
     /// How many jobs [`claim`](Self::claim) may start now, at most. It is 0 only if none can.
+    #[inline]
     pub fn claimable(&self, now: Time) -> u16 {
         match self.intake.state(&self.window) {
             Intake::Paused | Intake::Tripped => 0,
@@ -86,6 +87,7 @@ impl Consumer {
 
     /// Whether a [`claim`](Self::claim) now would start no timer and make nothing else claimable,
     /// so that the driver need not poll after it.
+    #[inline]
     pub fn claims_are_quiet(&self) -> bool {
         self.intake.state(&self.window) == Intake::Open
             && self.dispatcher.claims_are_quiet(&self.window)

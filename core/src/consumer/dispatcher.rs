@@ -69,6 +69,7 @@ impl Dispatcher {
 
     /// The stage that a new delivery starts in. One with no key or batch to wait for goes straight
     /// into the buffer. It overtakes none, because none is held while the buffer has room.
+    #[inline]
     pub fn first_stage(&self, window: &Window) -> Stage {
         let is_plain = !self.is_keyed && !self.is_batched() && self.has_room_in_buffer(window);
         if is_plain { Stage::Ready } else { Stage::Held }
@@ -94,6 +95,7 @@ impl Dispatcher {
     }
 
     /// How many jobs may start now. A probe is one message, and runs alone.
+    #[inline]
     pub fn claimable(&self, now: Time, window: &Window, is_probe: bool) -> u16 {
         let jobs = if is_probe {
             u16::from(window.runnable() > 0 && window.running() == 0)
@@ -104,6 +106,7 @@ impl Dispatcher {
     }
 
     /// Starts one of the [claimable](Self::claimable) jobs, and shows `each` of its deliveries.
+    #[inline]
     pub fn claim(
         &mut self,
         now: Time,
@@ -122,7 +125,9 @@ impl Dispatcher {
             self.start(now, window, id, if left == 0 { Stage::Running } else { Stage::Batched });
             each(id, &window[id]);
         }
-        self.fill_buffer(now, window);
+        if window.count(Stage::Held) > 0 {
+            self.fill_buffer(now, window);
+        }
     }
 
     /// Starts a job of this delivery alone.
@@ -161,6 +166,7 @@ impl Dispatcher {
     }
 
     /// The jobs that wait for no more members. A batch that fills the buffer can get no more.
+    #[inline]
     pub fn full_jobs(&self, now: Time, window: &Window) -> u16 {
         if !self.is_batched() {
             return window.runnable();

@@ -10,7 +10,7 @@ use leveret_core::FaultKind;
 use leveret_core::message::{MAX_SHORT_STRING_BYTES, Table, Value};
 use leveret_core::port::{Endpoint, Event, Fault};
 
-use crate::channel::ChannelState;
+use crate::channel::{ChannelState, Queued};
 use crate::wire::{ChannelId, Incoming, Output, Tuning, Violation};
 
 /// The least that AMQP allows.
@@ -281,10 +281,10 @@ impl ConnectionState {
         }
     }
 
-    pub(crate) fn poll_event(&mut self, id: ChannelId, cx: &Context<'_>) -> Poll<Event> {
+    pub(crate) fn poll_event(&mut self, id: ChannelId, cx: &Context<'_>) -> Poll<Queued> {
         match self.channels.get_mut(&id) {
             Some(channel) => channel.poll_event(self.is_blocked, cx),
-            None => Poll::Ready(Event::Closed(self.fault())),
+            None => Poll::Ready(Event::Closed(self.fault()).into()),
         }
     }
 }

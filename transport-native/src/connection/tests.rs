@@ -49,7 +49,7 @@ fn an_id_whose_closes_crossed_is_used_again_only_once_ours_is_answered() {
 
 #[test]
 fn a_peer_that_floods_or_answers_nothing_that_was_asked_ends_the_connection() {
-    let delivery = || Incoming::Deliver(Event::Withheld(Withheld::new(Tag(1), 9, Flaw::Oversize)));
+    let delivery = || Incoming::Withheld(Withheld::new(Tag(1), 9, Flaw::Oversize));
     let cases: [(_, fn() -> Incoming, _, _); 3] = [
         (1, delivery, 1 << 17, "more deliveries"),
         (1, || Incoming::Answer(Answer::Done), 1, "no request"),
@@ -60,7 +60,8 @@ fn a_peer_that_floods_or_answers_nothing_that_was_asked_ends_the_connection() {
 
         (0..times).for_each(|_| state.receive(channel, incoming()));
 
-        let event = state.poll_event(1, &Context::from_waker(Waker::noop()));
+        let event =
+            state.poll_event(1, &Context::from_waker(Waker::noop())).map(Queued::into_event);
         assert!(
             matches!(&event, Poll::Ready(Event::Closed(it)) if it.text().contains(words)),
             "{event:?}"

@@ -40,6 +40,11 @@ impl<'a> Unread<'a> {
         self.take(length.into())
     }
 
+    /// An exchange and a routing key.
+    pub(super) fn address(&mut self) -> Result<(&'a [u8], &'a [u8]), Flaw> {
+        Ok((self.short()?, self.short()?))
+    }
+
     /// Bytes after a length of four bytes.
     pub(super) fn long(&mut self) -> Result<&'a [u8], Flaw> {
         let length = self.u32()?;

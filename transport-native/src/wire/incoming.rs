@@ -1,16 +1,14 @@
 //! What a broker can say, and how its methods are read.
 
 use leveret_core::Tag;
-use leveret_core::message::short_string;
-use leveret_core::port::{Answer, Event, Fault, Flaw};
+use leveret_core::port::{Answer, Fault, Flaw, Withheld};
 
 use super::fields::Unread;
-use super::{BASIC, CHANNEL, CONFIRM, CONNECTION, EXCHANGE, QUEUE, Tuning};
+use super::{BASIC, CHANNEL, CONFIRM, CONNECTION, EXCHANGE, QUEUE, RawDelivery, Tuning};
 use crate::confirms::Fingerprint;
 
 /// A method, with its message if it has one.
 #[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each delivery")]
 pub(crate) enum Incoming {
     /// The ways to log in, with spaces between them.
     Start(String),
@@ -21,8 +19,8 @@ pub(crate) enum Incoming {
     /// The broker closes the connection or the channel.
     Close(Fault),
     CloseOk,
-    /// A delivery, or what stands for one that was withheld.
-    Deliver(Event),
+    Deliver(RawDelivery),
+    Withheld(Withheld),
     Answer(Answer),
     /// The consumer's tag.
     ConsumeOk(Vec<u8>),
@@ -36,43 +34,35 @@ pub(crate) enum Incoming {
     Return(Option<Fingerprint>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
-pub(super) enum Method {
+pub(super) enum Method<'a> {
     Alone(Incoming),
-    /// A content header and a body follow.
-    WithMessage(Envelope),
+    /// A content header and a body follow. The bytes are the message's address.
+    WithMessage(Envelope, &'a [u8]),
     Unknown,
 }
 
-pub(super) struct Envelope {
-    pub(super) kind: EnvelopeKind,
-    pub(super) exchange: String,
-    pub(super) routing_key: String,
-    pub(super) is_address_utf8: bool,
-}
-
 #[derive(Clone, Copy)]
-pub(super) enum EnvelopeKind {
+pub(super) enum Envelope {
     Deliver { tag: Tag, redelivered: bool },
     GetOk { tag: Tag, redelivered: bool },
     Return,
 }
 
 /// The one error is a payload that ends too soon.
-pub(super) fn read_method(mut unread: Unread<'_>) -> Result<Method, Flaw> {
+pub(super) fn read_method(mut unread: Unread<'_>) -> Result<Method<'_>, Flaw> {
     Ok(Method::Alone(match (unread.u16()?, unread.u16()?) {
         (BASIC, 60) => {
             let (_consumer, tag, redelivered) = (unread.short()?, unread.u64()?, unread.u8()?);
-            let kind = EnvelopeKind::Deliver { tag: Tag(tag), redelivered: redelivered & 1 == 1 };
+            let kind = Envelope::Deliver { tag: Tag(tag), redelivered: redelivered & 1 == 1 };
             return envelope(kind, unread);
         }
         (BASIC, 71) => {
             let (tag, redelivered) = (Tag(unread.u64()?), unread.u8()? & 1 == 1);
-            return envelope(EnvelopeKind::GetOk { tag, redelivered }, unread);
+            return envelope(Envelope::GetOk { tag, redelivered }, unread);
         }
         (BASIC, 50) => {
             let (_code, _text) = (unread.u16()?, unread.short()?);
-            return envelope(EnvelopeKind::Return, unread);
+            return envelope(Envelope::Return, unread);
         }
         // ack and nack
         (BASIC, method @ (80 | 120)) => Incoming::Confirm {
@@ -113,15 +103,10 @@ pub(super) fn read_method(mut unread: Unread<'_>) -> Result<Method, Flaw> {
     }))
 }
 
-fn envelope(kind: EnvelopeKind, mut unread: Unread<'_>) -> Result<Method, Flaw> {
-    let (exchange, key) = (unread.short()?, unread.short()?);
-    let exchange = str::from_utf8(exchange);
-    Ok(Method::WithMessage(Envelope {
-        kind,
-        is_address_utf8: exchange.is_ok() && (key.is_ascii() || str::from_utf8(key).is_ok()),
-        exchange: exchange.unwrap_or_default().into(),
-        routing_key: short_string::from_bytes(key),
-    }))
+fn envelope(kind: Envelope, mut unread: Unread<'_>) -> Result<Method<'_>, Flaw> {
+    let start = unread.0;
+    unread.address()?;
+    Ok(Method::WithMessage(kind, &start[..start.len() - unread.0.len()]))
 }
 
 /// The broker may cut a long text inside a character.

@@ -4,6 +4,7 @@
 //! `amq-protocol` takes only UTF-8. With that done, each other method is a few lines. The tests hold
 //! all of them to `amq-protocol`.
 
+mod delivery;
 mod fields;
 mod incoming;
 mod output;
@@ -12,6 +13,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use delivery::RawDelivery;
 pub(crate) use incoming::Incoming;
 pub(crate) use output::Output;
 pub(crate) use reader::{BodyLimits, Reader};

@@ -1,19 +1,19 @@
 //! Turns the broker's bytes, cut anywhere, into whole methods and messages.
 //!
-//! Each body is copied into a buffer of its own, so a message that a handler keeps holds no other
+//! Each message is copied into a buffer of its own, so one that a handler keeps holds no other
 //! memory. A body over its channel's limit is skipped as it arrives.
 
 use std::collections::BTreeMap;
 use std::mem;
 
-use leveret_core::message::{Delivery, Message, Properties};
-use leveret_core::port::{Answer, Event, Flaw, Withheld};
+use leveret_core::message::short_string;
+use leveret_core::port::{Answer, Flaw, Withheld};
 
 use super::fields::Unread;
-use super::incoming::{Envelope, EnvelopeKind, Incoming, Method, read_method};
+use super::incoming::{Envelope, Incoming, Method, read_method};
 use super::{
     BASIC, BODY, ChannelId, FRAME_END, FRAME_OVERHEAD_BYTES, HEADER, HEARTBEAT, METHOD,
-    PREFIX_BYTES, Violation, properties,
+    PREFIX_BYTES, RawDelivery, Violation, properties,
 };
 use crate::confirms::Fingerprinter;
 
@@ -37,11 +37,14 @@ pub(crate) struct Reader {
     streaming: Option<(ChannelId, usize)>,
     /// At most one for each channel. Frames of different channels may interleave.
     messages: Vec<Unfinished>,
+    /// The last message's buffer for its address, which the next one uses again.
+    spare: Vec<u8>,
 }
 
 struct Unfinished {
     channel: ChannelId,
     envelope: Envelope,
+    address: Vec<u8>,
     /// It is absent until the content header has come.
     content: Option<Content>,
     body_bytes: u64,
@@ -49,17 +52,16 @@ struct Unfinished {
     missing_bytes: u64,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each delivery")]
 enum Content {
-    Kept(Properties, Vec<u8>),
+    Kept(RawDelivery),
     Returned(Fingerprinter),
     Skipped(Flaw),
 }
 
 impl Reader {
     pub(crate) fn new() -> Self {
-        let (ready, partial, streaming, messages) = Default::default();
-        Self { frame_max: HANDSHAKE_FRAME_MAX, ready, partial, streaming, messages }
+        let (ready, partial, streaming, messages, spare) = Default::default();
+        Self { frame_max: HANDSHAKE_FRAME_MAX, ready, partial, streaming, messages, spare }
     }
 
     /// After an error, nothing more can be read.
@@ -143,16 +145,17 @@ impl Reader {
     ) -> Result<(), Violation> {
         match read_method(Unread(payload)) {
             Ok(Method::Alone(incoming)) => self.ready.push((channel, incoming)),
-            Ok(Method::WithMessage(_)) if !limits.contains_key(&channel) => {
+            Ok(Method::WithMessage(..)) if !limits.contains_key(&channel) => {
                 return Err(Violation("a message on a channel that is not open"));
             }
-            Ok(Method::WithMessage(envelope)) => self.messages.push(Unfinished {
-                channel,
-                envelope,
-                content: None,
-                body_bytes: 0,
-                missing_bytes: 0,
-            }),
+            Ok(Method::WithMessage(envelope, bytes)) => {
+                let mut address = mem::take(&mut self.spare);
+                bytes.clone_into(&mut address);
+                let (content, body_bytes, missing_bytes) = Default::default();
+                let message =
+                    Unfinished { channel, envelope, address, content, body_bytes, missing_bytes };
+                self.messages.push(message);
+            }
             Ok(Method::Unknown) => return Err(Violation("a method that a client does not take")),
             Err(_) => return Err(Violation("a method that ends too soon")),
         }
@@ -181,7 +184,9 @@ impl Reader {
     fn finish_if_whole(&mut self, channel: ChannelId) {
         let is_whole = |it: &Unfinished| it.channel == channel && it.missing_bytes == 0;
         if let Some(place) = self.messages.iter().position(is_whole) {
-            self.ready.push((channel, self.messages.swap_remove(place).finish()));
+            let mut message = self.messages.swap_remove(place);
+            self.spare = mem::take(&mut message.address);
+            self.ready.push((channel, message.finish()));
         }
     }
 }
@@ -198,59 +203,54 @@ impl Unfinished {
             return Err(Violation("a malformed content header"));
         };
         (self.body_bytes, self.missing_bytes) = (body_bytes, body_bytes);
-        let Envelope { kind, exchange, routing_key, is_address_utf8 } = &self.envelope;
-        let read = || if fits { properties::read(unread) } else { Err(Flaw::PropertiesTooLarge) };
-        let content = match kind {
-            EnvelopeKind::Return => {
-                read().map(|it| Content::Returned(Fingerprinter::new(exchange, routing_key, &it)))
+        self.content = Some(match self.envelope {
+            Envelope::Return if fits => {
+                self.fingerprinter(unread).map_or_else(Content::Skipped, Content::Returned)
             }
-            _ if body_bytes > limit => Err(Flaw::Oversize),
-            _ if !is_address_utf8 => Err(Flaw::AddressNotUtf8),
-            _ => read().map(|properties| Content::Kept(properties, Vec::new())),
-        };
-        self.content = Some(content.unwrap_or_else(Content::Skipped));
+            _ if body_bytes > limit => Content::Skipped(Flaw::Oversize),
+            Envelope::Deliver { tag, redelivered } | Envelope::GetOk { tag, redelivered }
+                if fits =>
+            {
+                let head = [&self.address, unread.0];
+                Content::Kept(RawDelivery::new(tag, redelivered, head, body_bytes))
+            }
+            _ => Content::Skipped(Flaw::PropertiesTooLarge),
+        });
         Ok(())
+    }
+
+    fn fingerprinter(&self, properties: Unread<'_>) -> Result<Fingerprinter, Flaw> {
+        let (exchange, key) = Unread(&self.address).address()?;
+        let (exchange, key) = (String::from_utf8_lossy(exchange), short_string::from_bytes(key));
+        Ok(Fingerprinter::new(&exchange, &key, &properties::read(properties)?))
     }
 
     fn on_body(&mut self, bytes: &[u8]) {
         match &mut self.content {
-            Some(Content::Kept(_, body)) => {
-                if body.capacity() - body.len() < bytes.len() {
-                    // The buffer grows with what has arrived, and never beyond the announced size.
-                    let announced = usize::try_from(self.body_bytes).unwrap_or(usize::MAX);
-                    let capacity = announced.min((body.len() + bytes.len()).saturating_mul(4));
-                    body.reserve_exact(capacity - body.len());
-                }
-                body.extend_from_slice(bytes);
-            }
+            Some(Content::Kept(delivery)) => delivery.add_body(bytes),
             Some(Content::Returned(fingerprinter)) => fingerprinter.add_body(bytes),
             Some(Content::Skipped(_)) | None => {}
         }
     }
 
     fn finish(self) -> Incoming {
-        use EnvelopeKind::{Deliver, GetOk, Return};
+        use Envelope::{Deliver, GetOk, Return};
 
-        let Envelope { kind, exchange, routing_key, .. } = self.envelope;
-        let taken = match (kind, self.content) {
-            (_, Some(Content::Returned(sum))) => return Incoming::Return(Some(sum.finish())),
-            (Return, _) | (_, None) => return Incoming::Return(None),
-            (Deliver { tag, .. } | GetOk { tag, .. }, Some(Content::Skipped(flaw))) => {
-                Err(Withheld::new(tag, self.body_bytes, flaw))
+        let withheld = |tag, flaw| Withheld::new(tag, self.body_bytes, flaw);
+        match (self.envelope, self.content) {
+            (_, Some(Content::Returned(sum))) => Incoming::Return(Some(sum.finish())),
+            (Return, _) | (_, None) => Incoming::Return(None),
+            (Deliver { .. }, Some(Content::Kept(delivery))) => Incoming::Deliver(delivery),
+            (Deliver { tag, .. }, Some(Content::Skipped(flaw))) => {
+                Incoming::Withheld(withheld(tag, flaw))
             }
-            (
-                Deliver { tag, redelivered } | GetOk { tag, redelivered },
-                Some(Content::Kept(properties, body)),
-            ) => {
-                let message = Message { exchange, routing_key, properties, body: body.into() };
-                Ok(Delivery { tag, redelivered, message })
+            (GetOk { .. }, Some(Content::Kept(delivery))) => {
+                let got = |delivery| Answer::Got(Some(Box::new(delivery)));
+                Incoming::Answer(delivery.read().map_or_else(Answer::Withheld, got))
             }
-        };
-        match (kind, taken) {
-            (GetOk { .. }, Ok(delivery)) => Incoming::Answer(Answer::Got(Some(Box::new(delivery)))),
-            (GetOk { .. }, Err(withheld)) => Incoming::Answer(Answer::Withheld(withheld)),
-            (_, Ok(delivery)) => Incoming::Deliver(Event::Delivered(delivery)),
-            (_, Err(withheld)) => Incoming::Deliver(Event::Withheld(withheld)),
+            (GetOk { tag, .. }, Some(Content::Skipped(flaw))) => {
+                Incoming::Answer(Answer::Withheld(withheld(tag, flaw)))
+            }
         }
     }
 }

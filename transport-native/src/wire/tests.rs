@@ -6,7 +6,7 @@ use amq_protocol::types::parsing::parse_field_table;
 use amq_protocol::types::{AMQPValue, DecimalValue, FieldTable};
 use leveret_core::Tag;
 use leveret_core::message::{Delivery, Message, Properties, Table, Value};
-use leveret_core::port::{Event, Flaw, Withheld};
+use leveret_core::port::{Flaw, Withheld};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -172,12 +172,17 @@ proptest! {
 
         all.sort_by_key(|(channel, _)| *channel);
         let expected = (1..).zip(messages).map(|(channel, (message, _))| {
-            let event = match message.body.len() as u64 {
-                ..=BODY_LIMIT => Event::Delivered(Delivery { tag: Tag(7), redelivered: channel == 2, message }),
-                over => Event::Withheld(Withheld::new(Tag(7), over, Flaw::Oversize)),
-            };
-            (channel, Incoming::Deliver(event))
+            match message.body.len() as u64 {
+                ..=BODY_LIMIT => (channel, Ok(Delivery { tag: Tag(7), redelivered: channel == 2, message })),
+                over => (channel, Err(Withheld::new(Tag(7), over, Flaw::Oversize))),
+            }
         });
+        let all = Vec::from_iter(all.into_iter().map(|(channel, incoming)| match incoming {
+            Incoming::Deliver(raw) => (channel, raw.read()),
+            Incoming::Withheld(withheld) => (channel, Err(withheld)),
+            other => panic!("{other:?}"),
+        }));
+        prop_assert!(all.iter().flat_map(|it| &it.1).all(|it| it.message.body.as_ptr().addr() % 8 == 0));
         prop_assert_eq!(all, Vec::from_iter(expected));
     }
 
