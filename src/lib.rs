@@ -30,18 +30,19 @@
 //!
 //! | Feature | Default | Gives |
 //! |---|---|---|
-//! | `lapin` | yes | the transport to RabbitMQ, and `Service::serve` |
+//! | `lapin` | yes | the default transport; with it or `native`, `Service::serve` |
 //! | `native` | no | a faster transport, for `connection.transport = "native"` |
-//! | `smol` | yes | `runtime::Smol`; with `lapin` and `signals`, `Service::run` |
+//! | `smol` | yes | `runtime::Smol`; with a transport and `signals`, `Service::run` |
 //! | `signals` | yes | shutdown on SIGINT and SIGTERM |
 //! | `macros` | yes | `#[subscriber]` |
 //! | `tls` | yes | `amqps://`, through rustls and ring; it turns `lapin` on |
 //! | `tokio` | no | `runtime::Tokio` |
+//! | `http` | no | probes and metrics over HTTP |
 //! | `metrics` | no | counters, gauges and histograms through the `metrics` facade |
 //! | `opentelemetry` | no | spans that continue the message's trace |
 //! | `asyncapi` | no | the service's contract, as an AsyncAPI document |
 //! | `testing` | no | `TestContext`; `leveret-sim` turns it on |
-//! | `msgpack`, `cbor` | no | those codecs |
+//! | `msgpack`, `cbor`, `protobuf` | no | those codecs |
 //! | `zstd` | no | bodies with that `content-encoding`, beside gzip and deflate |
 
 #![forbid(unsafe_code)]

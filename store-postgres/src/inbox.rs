@@ -167,7 +167,7 @@ impl<'a> Job<'a> {
 
         // The insert of one message shares a round trip with the BEGIN, which can only give an error.
         if open.len() == 1 && !limits_wait {
-            return match Self::begin_with(self.store, insert).await {
+            return match Self::begin_with(self.store, &insert).await {
                 Err(error) if error.fault() == Fault::Duplicate => {
                     self.ack_as_duplicates(|_| true);
                     Ok(None)
@@ -193,16 +193,11 @@ impl<'a> Job<'a> {
     }
 
     /// Runs `first` in a new transaction, on the last job's connection if that is on offer.
-    async fn begin_with(store: &Store, first: String) -> Result<Tx, Error> {
-        if let Some(mut tx) = store.0.spare.take() {
-            match run(&mut tx, first.clone()).await {
-                Ok(_) => return Ok(tx),
-                Err(error) if error.fault() == Fault::Duplicate => return Err(error),
-                // The last handler may have caused it, with SET TRANSACTION READ ONLY for one.
-                Err(_) => {}
-            }
-        }
-        Tx::begin(store, &first).await
+    async fn begin_with(store: &Store, first: &str) -> Result<Tx, Error> {
+        let Some(mut tx) = store.0.spare.take() else { return Tx::begin(store, first).await };
+        // The chained transaction has the last one's settings, and the time at which its commit began.
+        run(&mut tx, format!("ROLLBACK; {}; {first}", store.0.settings.begin())).await?;
+        Ok(tx)
     }
 
     async fn handle(&mut self, mut tx: Tx) -> Result<(), Outage> {

@@ -9,7 +9,7 @@ use crate::store::{Shared, lock};
 /// After this many transactions a connection goes back, so that the pool's hooks and lifetimes apply.
 const MOST_COMMITS: u32 = 16;
 
-/// The empty transaction that the latest commit has begun, for as long as it is offered.
+/// The connection of the latest commit, for as long as it is offered.
 #[derive(Default)]
 pub(crate) struct Spare(Mutex<Weak<Mutex<Option<Tx>>>>);
 
@@ -26,9 +26,7 @@ impl Shared {
     pub(crate) fn offer(&self, committed: Tx) {
         let pool = &self.pool;
         let has_room = pool.num_idle() > 0 || pool.size() < pool.options().get_max_connections();
-        // Early releases of 12 and 13 begin no new transaction after one that has a savepoint.
-        let is_chained = committed.server_version_num() >= Some(140_000);
-        if has_room && is_chained && committed.commits < MOST_COMMITS {
+        if has_room && committed.commits < MOST_COMMITS {
             let offered = Arc::new(Mutex::new(Some(committed)));
             *lock(&self.spare.0) = Arc::downgrade(&offered);
             tokio::spawn(async move { drop(offered) });

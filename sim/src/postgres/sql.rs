@@ -140,9 +140,15 @@ impl Sql {
             || status == Status::Idle && self.writes && !self.has_verb(&["begin", "start"])
     }
 
+    /// Whether it begins with a ROLLBACK and a BEGIN, as the store's does on a connection that it keeps.
+    pub(super) fn begins_anew(&self) -> bool {
+        matches!(&self.verbs[..], [first, second, ..] if first == "rollback" && second == "begin")
+    }
+
     /// Whether a rollback, to a savepoint if it is in a transaction, takes back all that it did.
     pub(super) fn can_be_undone(&self, status: Status) -> bool {
-        !self.has_verb(&["commit", "end", "rollback", "abort", "prepare", "copy"])
+        let mut verbs = self.verbs.iter().skip(self.begins_anew().into());
+        !verbs.any(|it| ["commit", "end", "rollback", "abort", "prepare", "copy"].contains(&&**it))
             && match status {
                 Status::Idle => true,
                 Status::InTransaction => {

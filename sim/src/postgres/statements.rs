@@ -50,7 +50,8 @@ impl Proxy {
         let known_answer = self.idle_looks.known_answer(request);
 
         let session = self.session(id);
-        let status = session.status();
+        let has_nothing_to_lose = session.transaction.is_unused && request.sql.begins_anew();
+        let status = if has_nothing_to_lose { Status::Idle } else { session.status() };
         if status == Status::Idle {
             session.transaction = Transaction { began: statement.began, ..Transaction::default() };
             if let Some(answer) = known_answer {

@@ -355,15 +355,24 @@ fn a_backlog_shares_checkouts_but_no_transaction_and_gives_every_connection_back
     async fn place(id: i64, tx: &mut Tx) -> Result<(), sqlx::Error> {
         let last = "SELECT coalesce(current_setting('shop.last', true), '')";
         assert_eq!(sqlx::query_scalar::<_, String>(last).fetch_one(&mut **tx).await?, "");
+        let is_early = sqlx::query_scalar::<_, bool>("SELECT now() < at FROM last_commit");
+        assert!(!is_early.fetch_one(&mut **tx).await?);
         insert(id, tx).await?;
         tx.execute("SET LOCAL shop.last = 'set'").await?;
         if id == 7 {
-            tx.execute("SET TRANSACTION READ ONLY").await?;
+            tx.execute("SET CONSTRAINTS ALL IMMEDIATE; SET TRANSACTION READ ONLY").await?;
         }
         Ok(())
     }
     static RELEASES: AtomicU32 = AtomicU32::new(0);
     let world = World::new();
+    world.sql(
+        "CREATE TABLE last_commit AS SELECT now() AS at;
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN UPDATE last_commit SET at = clock_timestamp(); RETURN NULL; END';
+         CREATE CONSTRAINT TRIGGER note AFTER INSERT ON effects INITIALLY DEFERRED
+             FOR EACH ROW EXECUTE FUNCTION note()",
+    );
     let options = sqlx::postgres::PgPoolOptions::new().after_release(|_, _| {
         RELEASES.fetch_add(1, Ordering::SeqCst);
         Box::pin(async { Ok(true) })
