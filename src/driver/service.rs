@@ -27,6 +27,8 @@ pub(crate) struct ServiceShared {
     pub(crate) store: Mutex<Option<StoreSnapshot>>,
     /// What keeps the service's own exchanges from being declared, until they are.
     pub(crate) waits_for: Mutex<Option<String>>,
+    /// Each wait for readiness holds a clone, by which the simulator knows of it.
+    pub(crate) ready_waits: Arc<()>,
 }
 
 impl ServiceShared {

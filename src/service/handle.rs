@@ -60,6 +60,7 @@ impl Handle {
 
     /// Waits until the service [is ready](Self::is_ready), or says `false` if it stops first.
     pub async fn ready(&self) -> bool {
+        let _waiting = Arc::clone(&self.service.ready_waits);
         self.service.until(|it| (it.is_ready() || it.is_stopping()).then(|| it.is_ready())).await
     }
 

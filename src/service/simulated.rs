@@ -74,6 +74,14 @@ impl Handle {
     }
 }
 
+impl Handle {
+    /// Whether something waits in [`ready`](Self::ready).
+    #[doc(hidden)]
+    pub fn is_awaited(&self) -> bool {
+        Arc::strong_count(&self.service.ready_waits) > 1
+    }
+}
+
 impl Publisher {
     /// Whether some message has no result yet.
     #[doc(hidden)]

@@ -17,7 +17,7 @@ impl NetState {
     /// The process sends heartbeats again, and finds each socket that the broker has closed.
     pub(crate) fn thaw(&mut self, replica: ReplicaId) {
         for id in self.heard_connections(replica) {
-            if self.connections[id].opened && !self.broker.peer_is_back(id) {
+            if !self.broker.peer_is_back(id) && self.connections[id].opened {
                 let reset = Fault::new(FaultKind::Disconnected, "connection reset");
                 self.reach_client(id, ServerFrame::Closed(reset));
             }

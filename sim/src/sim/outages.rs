@@ -100,8 +100,8 @@ impl Sim {
 
     /// A task that waits for the broker does not show how often its interval ticks.
     fn may_hide_an_interval(&self) -> bool {
-        self.processes.iter().any(|process| process.is_publishing())
-            || self.facts.live_subscriptions().any(|own| own.channels.is_empty())
+        let mut processes = self.processes.iter().zip(&self.facts.processes);
+        processes.any(|(it, facts)| facts.alive && (it.is_publishing() || it.waits_to_be_ready()))
     }
 
     /// When the watch on tokio's timers ends, if the run must not sleep through that.

@@ -280,6 +280,10 @@ impl ProcessHandle {
         self.publisher.as_ref().is_some_and(Publisher::is_busy)
     }
 
+    pub(super) fn waits_to_be_ready(&self) -> bool {
+        self.handle.is_awaited()
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         self.handle.is_ready()
     }

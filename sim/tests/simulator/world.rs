@@ -139,6 +139,19 @@ fn the_later_of_two_freezes_ends_both() {
 }
 
 #[test]
+fn a_connection_that_opens_during_a_short_freeze_keeps_its_heartbeats() {
+    let mut sim = Sim::new();
+    sim.set_latency(SECOND);
+    start(&mut sim, 1);
+    // The broker has the login, and its answer is on the way.
+    sim.advance(SECOND * 3 / 2);
+    sim.inject(Fault::Freeze(SECOND / 10));
+    sim.advance(5 * MINUTE);
+    assert_tells(&sim, "goes on where it froze");
+    assert!(!sim.timeline().contains("misses the heartbeats"), "{}", sim.timeline());
+}
+
+#[test]
 fn a_clock_is_ahead_on_one_replica_until_its_process_ends() {
     let mut sim = Sim::new();
     let steps = start(&mut sim, 2);

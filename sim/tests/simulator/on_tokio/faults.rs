@@ -200,3 +200,26 @@ fn tokios_clock_follows_an_outage_until_an_interval_has_thousands_of_ticks_to_ma
     let (ticks, counted) = ticks_in_an_outage(SECOND / 10, true);
     assert!(ticks < 6000, "{ticks} in {counted:?}");
 }
+
+#[test]
+fn an_outage_at_the_start_is_left_out_only_for_a_task_that_waits_to_be_ready() {
+    let counted = |period: Duration, waits: bool| {
+        let (mut sim, started) = (Sim::new(), Instant::now());
+        sim.inject(Fault::RestartBroker(72 * HOUR));
+        sim.replicas(1, move || {
+            let mut interval = interval(period);
+            let service =
+                Service::new(Config::new()).subscribe(Subscriber::new("q", async |_: u8| ()));
+            service.task("ticks", async move |cx: TaskContext| {
+                while !waits || cx.ready().await {
+                    interval.tick().await;
+                }
+            })
+        });
+        sim.set_task_time(SECOND);
+        sim.run();
+        started.elapsed()
+    };
+    assert!(counted(HOUR, false) > 72 * HOUR);
+    assert!(counted(SECOND / 10, true) < HOUR);
+}
