@@ -92,7 +92,8 @@ impl Subscription {
 
     /// Whether the count was the one asked for at some time since the channel was opened, or is
     /// that of a breaker's probe. A keyed queue that may be a quorum queue keeps room for all that
-    /// an earlier consumer requeued, so it may also have a count up to `widest_before`.
+    /// an earlier consumer requeued, so it may also have a count up to `widest_before`. A single
+    /// active consumer allows for an earlier process too, which had the configured count.
     pub(crate) fn allows_prefetch(
         &self,
         channel: ChannelId,
@@ -104,8 +105,9 @@ impl Subscription {
         let narrows = settings.breaker.is_some()
             && settings.on_failure == OnFailure::Handoff
             && !settings.keyed;
-        let widest =
-            if settings.keyed && settings.delivery_limit.is_some() { widest_before } else { 0 };
+        let configured = if settings.single_active_consumer { counts[0].1 } else { 0 };
+        let keeps_room = settings.keyed && settings.delivery_limit.is_some();
+        let widest = if keeps_room { widest_before.max(configured) } else { 0 };
         let allows = |&(_, asked): &(usize, u16)| (asked..=asked.max(widest)).contains(&count);
         counts[first..].iter().any(allows) || narrows && count == 1
     }

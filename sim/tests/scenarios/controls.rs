@@ -154,6 +154,25 @@ fn a_lower_prefetch_count_and_then_a_cut_keep_a_keys_order_on_a_quorum_queue() {
 }
 
 #[test]
+fn a_new_process_that_lowers_its_prefetch_count_at_once_has_room_for_what_the_last_one_returned() {
+    let queue = q().queue_type(QueueType::Quorum).partition_by(Partition::header("key"));
+    let mut sim = consuming(queue.single_active_consumer(true));
+    sim.publish_with(0..30, |&id| keyed(job(id).taking(secs(1)).message(), 0));
+    sim.advance(secs(1) / 2);
+
+    sim.inject(Fault::Crash(Duration::ZERO));
+    sim.run_until(|sim| sim.is_running(0) && sim.handle(0).queue("q").is_some());
+    controls(&sim).set_prefetch_count(2).unwrap();
+    sim.run();
+
+    let mut order = called(&sim);
+    order.dedup();
+    assert_eq!(order, Vec::from_iter(0..30));
+    sim.advance(secs(1));
+    assert_eq!(snapshot(&sim).limits.prefetch_count, 2);
+}
+
+#[test]
 fn six_quick_prefetch_changes_all_take_effect_within_a_window_of_work() {
     for queue_type in [QueueType::Classic, QueueType::Quorum] {
         // The rate limit keeps the deliveries waiting, so none is settled between the changes.
