@@ -22,7 +22,7 @@ pub(crate) fn failure(spec: &ServiceSpec, failed: &FailedAttempt) -> Error {
     let text = match (&failed.fault, declared) {
         (None, _) => format!("{doing} got no answer within step_timeout"),
         (Some(fault), None) if failed.is_terminal && fault.kind() == FaultKind::AccessRefused => {
-            let text = format_args!("the broker refused the credentials: {:?}", fault.text());
+            let text = format!("the broker refused the credentials: {:?}", fault.text());
             return Error::new(ErrorKind::Credentials, text);
         }
         (Some(fault), Some((request, part))) if is_for_rights(fault) => {

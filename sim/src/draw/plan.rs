@@ -186,7 +186,8 @@ impl Plan<'_> {
             _ => self.before_the_ack(),
         };
         let span = self.span(&[5 * MINUTE, 2 * HOUR, 30 * HOUR, 3 * DAY]);
-        let outage = self.pick(&[Fault::RestartBroker, Fault::RestartBroker, Fault::Crash]);
+        let outage =
+            self.pick::<fn(_) -> _>(&[Fault::RestartBroker, Fault::RestartBroker, Fault::Crash]);
         self.faults.push((when, outage(span)));
     }
 
