@@ -15,7 +15,8 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool};
 use tokio::runtime::Runtime;
 
-const ROUNDS: usize = 5;
+const INBOX_ROUNDS: usize = 15;
+const RELAY_ROUNDS: usize = 5;
 const HANDLED: u64 = 10_000;
 const CONCURRENCY: u32 = 8;
 const RELAYED: u64 = 40_000;
@@ -97,7 +98,8 @@ fn inbox(bench: &Bench) {
         assert_eq!(bench.tokio.block_on(effects).map(i64::unsigned_abs).unwrap(), HANDLED);
         rate
     };
-    let rates = compare(&[("plain sqlx", &|| round(false)), ("inbox", &|| round(true))]);
+    let rates =
+        compare(INBOX_ROUNDS, &[("plain sqlx", &|| round(false)), ("inbox", &|| round(true))]);
     print_ratio("inbox / plain sqlx", &rates[1], &rates[0]);
     bench.client.delete(queue);
 }
@@ -141,7 +143,7 @@ fn relay(bench: &Bench) {
         ("relay, a million waiting", &|| drain("due", "NULL")),
         ("relay, 1,000 order keys", &|| drain("keyed", "(n % 1000)::text")),
     ];
-    let rates = compare(&cases);
+    let rates = compare(RELAY_ROUNDS, &cases);
     for (case, base) in [(1, 0), (2, 1), (3, 1), (4, 1)] {
         print_ratio(&format!("{} / {}", cases[case].0, cases[base].0), &rates[case], &rates[base]);
     }
@@ -244,9 +246,9 @@ fn rate(goal: u64, counter: impl Fn() -> u64) -> f64 {
 }
 
 /// Each case's rate in each round. The rounds start with different cases.
-fn compare(cases: &[Case]) -> Vec<Vec<f64>> {
+fn compare(rounds: usize, cases: &[Case]) -> Vec<Vec<f64>> {
     let mut rates = vec![Vec::new(); cases.len()];
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         for at in (0..cases.len()).map(|at| (at + round) % cases.len()) {
             rates[at].push(cases[at].1());
         }
