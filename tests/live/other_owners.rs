@@ -258,7 +258,9 @@ fn the_check_gives_up_a_channel_that_a_copy_needs() {
     fixture.send([doing(1, "dead_letter")]);
 
     assert_eq!(fixture.take(&fixture.dlq).each_ref().map(id_of), [1]);
-    assert_says(&drill.log(), &["vanished queues are no longer looked for", "number of channels"]);
+    // The check says so at its next turn, which can come after the copy has got through.
+    drill.wait_for_log("vanished queues are no longer looked for");
+    assert_says(&drill.log(), &["number of channels"]);
 }
 
 #[test]
