@@ -72,9 +72,7 @@ impl Handle {
         self.end(None);
         publisher.shared().shut();
     }
-}
 
-impl Handle {
     /// Whether something waits in [`ready`](Self::ready).
     #[doc(hidden)]
     pub fn is_awaited(&self) -> bool {
