@@ -33,8 +33,7 @@ fn a_double_charge_is_found_shrunk_and_replayed_in_a_new_process() {
     assert!(output.status.success() && replayed.contains(&story), "{replayed}");
 }
 
-/// The example itself runs the README's 10,000.
 #[test]
-fn the_mended_handler_passes() {
-    Check::new(500).run_parallel(|sim| nobody_pays_twice(sim, true)).unwrap();
+fn the_mended_handler_passes_ten_thousand_seeds() {
+    Check::new(10_000).run_parallel(|sim| nobody_pays_twice(sim, true)).unwrap();
 }

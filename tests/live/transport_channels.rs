@@ -139,8 +139,10 @@ fn a_dead_channel_hands_out_none_of_the_deliveries_queued_before_its_error() {
     eventually("all are delivered", || client.depth(&queue) == 0);
 
     channel.settle(ack(999));
-    // The ack may wait for the connection's next write.
-    drop(open(&connection));
+    if leveret_testkit::is_native() {
+        // It writes an ack when the connection is next polled.
+        drop(open(&connection));
+    }
     // The broker counts the channel until the transport has answered its close.
     eventually("the channel is known to be dead", || {
         let rows = broker.ctl(&["list_connections", "channels", "client_properties"]);

@@ -280,13 +280,12 @@ impl IntakeControl {
     }
 
     fn age_to_return(&self, view: View<'_>) -> Duration {
-        // A keyed message counts its attempts in the process, and a return forgets them. If breakers
-        // returned it at once each time, replicas could pass a poison message round for ever.
-        let loses_attempts = view.settings.keyed && self.state(view.window) == Intake::Tripped;
-        let is_charged = view.window.open_count() > 0
-            && (view.settings.delivery_limit.is_some() || loses_attempts);
-        let returns = if is_charged { self.recent_returns().into() } else { 0 };
-        age_after(returns)
+        // A classic queue charges nothing, so a new prefetch count need not wait there. A pause and
+        // the breaker still do, or replicas could pass a poison message round at full speed.
+        let is_free = view.window.open_count() == 0
+            || view.settings.delivery_limit.is_none()
+                && self.state(view.window) == Intake::Resizing;
+        age_after(if is_free { 0 } else { self.recent_returns().into() })
     }
 
     fn recent_returns(&self) -> u8 {

@@ -2,7 +2,7 @@
 
 use super::ensure;
 use crate::broker::{ClientOp, Record};
-use crate::facts::Facts;
+use crate::facts::{DeliveryId, Facts};
 use crate::journal::Event;
 
 #[inline(always)]
@@ -25,14 +25,23 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
             let (Some(channel), Some(last)) = (subscription.channel, members.last()) else {
                 return Ok(());
             };
+            // Moves and suspects go past the buffer.
+            let started = facts.delivery_on(channel, last.tag);
+            if started.is_some_and(|id| facts.is_isolated(id, subscription)) {
+                return Ok(());
+            }
+            let waits = |id: DeliveryId| {
+                facts.deliveries[id].starts == 0
+                    && !facts.is_withheld(id, settings)
+                    && !facts.is_isolated(id, subscription)
+            };
             let ahead = (facts.channels[channel].open.iter())
                 .take_while(|&&id| facts.deliveries[id].tag < last.tag)
-                .filter(|&&id| facts.deliveries[id].starts == 0 && !facts.is_withheld(id, settings))
+                .filter(|&&id| waits(id))
                 .count();
             let capacity = subscription.buffer_capacity(facts.channels[channel].prefetch_count);
             ensure!(
-                // Moves and suspects go past the buffer.
-                ahead < capacity.into() || settings.isolation.is_some(),
+                ahead < capacity.into(),
                 "a delivery started from behind {ahead} others, and the buffer holds {capacity}"
             );
         }

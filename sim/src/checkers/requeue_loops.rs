@@ -1,8 +1,10 @@
 //! 10. Controls and the breaker do not requeue in a loop. Each time that a healthy channel is closed
-//!     over open deliveries has a cause of its own. A run of such closes slows down, unless the
-//!     queue is known to be classic and so has no delivery limit to spend.
+//!     over open deliveries has a cause of its own. A run of such closes slows down. Only a new
+//!     prefetch count on a classic queue, which has no delivery limit to spend, takes effect at once.
 
 use std::time::Duration;
+
+use leveret_core::consumer::Intake;
 
 use super::ensure;
 use crate::facts::{Facts, Subscription};
@@ -23,8 +25,9 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     );
     let least = LEAST_AGES_SECS[controls.requeues_in_a_row.min(LEAST_AGES_SECS.len() - 1)];
     let age = facts.now.since(facts.channels[channel].consuming_since);
+    let is_free = settings.delivery_limit.is_none() && status.intake == Intake::Resizing;
     ensure!(
-        age >= Duration::from_secs(least) || settings.delivery_limit.is_none(),
+        age >= Duration::from_secs(least) || is_free,
         "deliveries are given back {} times in a row, the last after only {age:?}",
         controls.requeues_in_a_row + 1
     );

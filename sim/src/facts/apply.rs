@@ -8,6 +8,7 @@ use leveret_core::consumer::{Address, Cause, Verdict};
 use leveret_core::message::Properties;
 use leveret_core::{FaultKind, Settlement, Time};
 
+use super::controls::keeps_room;
 use super::{
     Channel, Connection, Controls, Delivery, Facts, Job, Process, Publication, StoredMessage,
     Subscription, SubscriptionId, is_delay_level,
@@ -161,12 +162,12 @@ impl Facts {
         let job = &mut self.jobs[id];
         let subscription = &mut self.subscriptions[job.subscription];
         subscription.running.retain(|&other| other != id);
-        // A handler's outcome can trip the breaker, or let a keyed queue take its lower prefetch count.
+        // A handler's outcome can trip the breaker, or let a keyed quorum queue take its lower prefetch count.
         let (settings, controls) = (&subscription.settings, &mut subscription.controls);
         let is_too_wide =
             |it: ChannelId| self.channels[it].prefetch_count > controls.prefetch_count();
         controls.has_cause |= settings.breaker.is_some()
-            || settings.keyed && subscription.channel.is_some_and(is_too_wide);
+            || keeps_room(settings) && subscription.channel.is_some_and(is_too_wide);
         job.ended = Some(self.now);
         results.iter().for_each(|result| job.results.push(result.clone()));
         let timeout = subscription.settings.timeouts.handler;
@@ -258,7 +259,12 @@ impl Facts {
                 self.last_activity = self.now;
                 self.saw_transient |=
                     content.properties.delivery_mode != Some(Properties::PERSISTENT);
-                self.stored.push(StoredMessage { queue, number, content: Arc::clone(content) });
+                let content = Arc::clone(content);
+                self.stored.push(StoredMessage { queue, number, content, was_redelivered: false });
+            }
+            Record::Delivered { message, redelivered: true, .. } => {
+                let stored = usize::try_from(message.0).ok().and_then(|it| self.stored.get_mut(it));
+                stored.into_iter().for_each(|stored| stored.was_redelivered = true);
             }
             Record::Confirmed { publication, .. } => {
                 self.touched.extend(self.publication(publication).and_then(|sent| sent.delivery));

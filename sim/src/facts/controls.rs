@@ -10,6 +10,11 @@ use crate::journal::ProcessId;
 /// The rate limiter may start handlers this much early, to make up for a timer that fired late.
 pub(crate) const CATCH_UP: std::time::Duration = std::time::Duration::from_millis(10);
 
+/// Whether a window that is smaller than the last could reorder a key.
+pub(super) fn keeps_room(settings: &Settings) -> bool {
+    settings.keyed && settings.delivery_limit.is_some()
+}
+
 pub(crate) struct Controls {
     pub(crate) was_controlled: bool,
     pub(crate) paused: bool,
@@ -106,8 +111,7 @@ impl Subscription {
             && settings.on_failure == OnFailure::Handoff
             && !settings.keyed;
         let configured = if settings.single_active_consumer { counts[0].1 } else { 0 };
-        let keeps_room = settings.keyed && settings.delivery_limit.is_some();
-        let widest = if keeps_room { widest_before.max(configured) } else { 0 };
+        let widest = if keeps_room(settings) { widest_before.max(configured) } else { 0 };
         let allows = |&(_, asked): &(usize, u16)| (asked..=asked.max(widest)).contains(&count);
         counts[first..].iter().any(allows) || narrows && count == 1
     }

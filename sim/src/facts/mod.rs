@@ -182,6 +182,7 @@ pub(crate) struct StoredMessage {
     pub(crate) queue: QueueId,
     pub(crate) number: Option<usize>,
     pub(crate) content: Arc<Message>,
+    was_redelivered: bool,
 }
 
 impl Facts {
@@ -274,6 +275,14 @@ impl Facts {
         self.is_oversize(delivery, settings) || self.is_unreadable(delivery)
     }
 
+    /// Whether `isolate_crashes` moves the delivery, or has fetched it as a suspect.
+    pub(crate) fn is_isolated(&self, delivery: DeliveryId, own: &Subscription) -> bool {
+        own.settings.isolation.is_some()
+            && self.original(delivery).is_some_and(|stored| {
+                stored.was_redelivered || own.has_suspects_in(&self.queue_names[stored.queue])
+            })
+    }
+
     fn is_unreadable(&self, delivery: DeliveryId) -> bool {
         let flaw = |stored: &StoredMessage| flaw_of(&stored.content.properties, FRAME_MAX);
         self.original(delivery).and_then(flaw).is_some()
@@ -307,6 +316,7 @@ impl Facts {
 
     /// The delivery that an [`Event::Publishing`] is for, and
     /// whether it announces a copy.
+    #[inline]
     pub(crate) fn publisher_of(&self, event: &Event) -> Option<(DeliveryId, bool)> {
         let Event::Publishing { process, queue, slot, publication } = *event else { return None };
         let delivery = self.subscription(process, queue).by_slot.get(slot.index())?;

@@ -227,6 +227,7 @@ fn a_run_that_cannot_drain_says_what_is_pending() {
         sim.run();
     });
     assert_eq!((failure.kind(), failure.messages()), (FailureKind::Stuck, 1));
+    assert!(failure.to_string().contains("stuck waiting for the work to be finished"), "{failure}");
     assert!(failure.to_string().contains("\"jobs\" has 0 ready, 1 unsettled"), "{failure}");
 }
 

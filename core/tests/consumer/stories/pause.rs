@@ -201,7 +201,9 @@ fn the_hold_grows_to_twenty_minutes_and_stays_there() {
         )
     };
     let holds = ["10s", "60s", "1200s", "1200s"].map(held).concat();
-    consuming("", &(GIVE_TWO_BACK.repeat(3) + &holds));
+    for options in ["", "classic"] {
+        consuming(options, &(GIVE_TWO_BACK.repeat(3) + &holds));
+    }
 }
 
 #[test]

@@ -70,7 +70,7 @@ pub(crate) fn collected_with_sends<T>(story: impl FnOnce() -> T) -> (T, Vec<Span
 }
 
 pub(crate) fn collected_but_for<T>(target: &str, story: impl FnOnce() -> T) -> (T, Vec<SpanData>) {
-    let wanted = Targets::new().with_default(Level::DEBUG).with_target(target, LevelFilter::OFF);
+    let wanted = Targets::new().with_default(Level::TRACE).with_target(target, LevelFilter::OFF);
     let collector = Collector::default();
     let provider = SdkTracerProvider::builder().with_simple_exporter(collector.clone()).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));

@@ -95,21 +95,45 @@ fn a_second_window_is_caught() {
 fn giving_deliveries_back_with_no_cause_or_too_often_is_caught() {
     resized().without(is_control).breaks(10, "no control or handler has given a new cause");
 
-    // The rate limit lets none start after the first, so none is settled between the pauses.
-    let mut flapping =
-        scripted(queue().queue_type(QueueType::Quorum).rate_limit(0.01), &[0; 3], |sim| {
-            for _ in 0..4 {
+    // The rate limit lets none start after the first, so none is settled between the controls.
+    let twice_as_fast = |kind, control: fn(&mut Sim, &QueueHandle, u16)| {
+        let mut flapping = scripted(queue().queue_type(kind).rate_limit(0.01), &[0; 3], |sim| {
+            for round in 0..4 {
                 sim.advance(Duration::from_secs(1));
                 let queue = sim.handle(0).queue("sleeps").unwrap();
-                queue.pause();
-                sim.run();
-                queue.resume();
+                control(sim, &queue, round);
             }
         });
-    for (time, _) in &mut flapping.0 {
-        *time = Time::from_nanos(time.as_nanos() / 2);
+        for (time, _) in &mut flapping.0 {
+            *time = Time::from_nanos(time.as_nanos() / 2);
+        }
+        flapping
+    };
+    for kind in [QueueType::Classic, QueueType::Quorum] {
+        let paused = twice_as_fast(kind, |sim, queue, _| {
+            queue.pause();
+            sim.run();
+            queue.resume();
+        });
+        paused.breaks(10, "given back 4 times in a row");
     }
-    flapping.breaks(10, "given back 4 times in a row");
+    let resized = twice_as_fast(QueueType::Classic, |_, queue, round| {
+        queue.set_prefetch_count(11 + round).unwrap();
+    });
+    let on_quorum = resized.with_settings(|settings| settings.delivery_limit = Some(20));
+    on_quorum.breaks(10, "given back 4 times in a row");
+}
+
+#[test]
+fn only_a_keyed_quorum_queue_may_keep_a_wider_window_than_was_asked() {
+    let lowered = |keyed, delivery_limit| {
+        resized()
+            .with_control(Control::Prefetch(TWO))
+            .with_settings(|it| (it.keyed, it.delivery_limit) = (keyed, delivery_limit))
+    };
+    lowered(true, None).breaks(1, "started with prefetch 3");
+    lowered(false, Some(20)).breaks(1, "started with prefetch 3");
+    lowered(true, Some(20)).breaks(1, "goes on with prefetch 3");
 }
 
 fn emitted() -> Journal {

@@ -37,6 +37,11 @@ impl Observer {
         let permits = usize::from(self.settings.concurrency.get());
         let free = permits.saturating_sub(self.jobs.running());
         ensure(usize::from(claimable) <= free, "1: claimable ≤ permits")?;
+        if self.intake.must_shrink(&self.settings) && self.consumer.is_up() && !self.is_stopping() {
+            let is_busy = self.ledger.open.iter().any(|it| !is_unstarted(it));
+            let goes_on = is_busy || claimable > 0 || deadline.is_some();
+            ensure(goes_on, "10: a lower prefetch count waits only for work or for a time")?;
+        }
         let permits = match self.intake() {
             Intake::Open => permits,
             Intake::Probing => 1,
@@ -96,7 +101,6 @@ impl Observer {
             Owed::Delay(_, most) if !self.is_stopping() => Some(most),
             _ => None,
         });
-        let unstarted = |it: &Delivery| matches!(it.owed, Owed::Start | Owed::Delay(..));
         let must_shrink = self.intake.must_shrink(&self.settings);
         let is_small = self.open_count() <= self.intake.prefetch_count.get().into();
         let closes_by = |since: Time| {
@@ -113,7 +117,7 @@ impl Observer {
         let drained = self.is_leaving()
             && self.intake() != Intake::Probing
             && (is_small && !is_held_up || !must_shrink)
-            && self.ledger.open.iter().all(unstarted);
+            && self.ledger.open.iter().all(is_unstarted);
         let waits = [
             self.consumer.up_since().filter(|_| drained).map(closes_by),
             self.intake
@@ -129,4 +133,8 @@ impl Observer {
         ];
         waits.into_iter().flatten().chain(requeues).min()
     }
+}
+
+fn is_unstarted(delivery: &Delivery) -> bool {
+    matches!(delivery.owed, Owed::Start | Owed::Delay(..))
 }
