@@ -63,8 +63,12 @@ impl Observer for ProcessObserver {
         self.shared.write(Event::TaskStarted { process, worker, name: Some(name.into()) });
     }
 
-    fn job_started(&self, queue: usize, members: &[Started<'_>]) -> Box<dyn JobObserver> {
-        let member = |started: &Started<'_>| Member {
+    fn job_started(
+        &self,
+        queue: usize,
+        members: &mut dyn ExactSizeIterator<Item = Started<'_>>,
+    ) -> Box<dyn JobObserver> {
+        let member = |started: Started<'_>| Member {
             tag: started.delivery.tag,
             generation: started.ticket.generation,
             slot: started.ticket.slot,
@@ -73,7 +77,9 @@ impl Observer for ProcessObserver {
             key: started.key,
             body: started.delivery.message.body.clone(),
         };
-        let members: Arc<[_]> = members.iter().map(member).collect();
+        // A range lets the `Arc` be allocated at once.
+        let all = (0..members.len()).map(|_| member(members.next().expect("its length is exact")));
+        let members: Arc<[_]> = all.collect();
         let results = members.iter().map(|_| (Verdict::Interrupted, None)).collect();
         let (shared, worker) = (Arc::clone(&self.shared), self.shared.clock.current_task());
         lock(&shared.chaos).begin_job(worker, Arc::clone(&members));

@@ -45,7 +45,7 @@ pub(super) struct ChannelDriver<'a> {
     generation: Generation,
     attempt: Option<Attempt>,
     state: State,
-    /// The latest request.
+    /// The latest request, if it declares an exchange. Only that can change what a fault means.
     asked: Option<Request>,
     /// The latest confirm on the connection that this channel's machine knows of.
     progress: Option<Progress>,
@@ -118,8 +118,8 @@ impl<'a> ChannelDriver<'a> {
         if let Some((name, run)) = &self.replica_queue {
             request = replica_queue::localized(request, name, *run, self.connection_number());
         }
-        self.with_channel(|channel| channel.request(request.clone()));
-        self.asked = Some(request);
+        self.asked = matches!(request, Request::DeclareExchange { .. }).then(|| request.clone());
+        self.with_channel(|channel| channel.request(request));
     }
 
     /// `request_for` makes the request of a step that is one.
@@ -171,7 +171,20 @@ impl<'a> ChannelDriver<'a> {
 
     /// Passes up to [`BATCH`] events to `each`, whatever state the machine is in, because an error
     /// queues behind deliveries. `keep` takes each delivery first, since moving one is costly.
+    #[inline]
     pub(super) fn read<D>(
+        &mut self,
+        cx: &mut Context<'_>,
+        keep: impl FnMut(Delivery) -> D,
+        each: impl FnMut(Generation, Received<D>),
+    ) {
+        // Most queues never publish, and this is called twice for each round.
+        if !matches!(self.state, State::Idle) || !self.unsendable.is_empty() {
+            self.read_batch(cx, keep, each);
+        }
+    }
+
+    fn read_batch<D>(
         &mut self,
         cx: &mut Context<'_>,
         mut keep: impl FnMut(Delivery) -> D,

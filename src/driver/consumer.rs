@@ -2,7 +2,7 @@
 //! become settlements, publishes and signals to workers.
 
 use std::collections::BTreeMap;
-use std::mem::take;
+use std::mem::{swap, take};
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
@@ -96,7 +96,9 @@ impl<'a> ConsumerDriver<'a> {
     /// Gives the consumer its inputs, and keeps or releases their messages as it says.
     fn handle_inputs(&mut self, state: &mut QueueState, now: Time) {
         self.spares.append(&mut state.slots.spares);
-        self.borrowed.drain(..).for_each(|(slot, data)| *state.slots.get(slot) = data);
+        while let Some((slot, data)) = self.borrowed.pop() {
+            *state.slots.get(slot) = data;
+        }
         self.faults.iter().for_each(|(role, fault)| state.errors.note(*role, fault));
         for (input, delivery) in self.inputs.drain(..) {
             let update = match input {
@@ -141,7 +143,7 @@ impl<'a> ConsumerDriver<'a> {
     /// Does the part of each action that needs the transport.
     fn carry_out(&mut self, status: &Status, now: Time) {
         let Self { queue, consuming, publishing, topology, .. } = self;
-        for (target, is_high) in self.unconfirmed.returned.drain(..) {
+        while let Some((target, is_high)) = self.unconfirmed.returned.pop() {
             let sent_to = queue.destination(target, is_high);
             sent_to.iter().for_each(|&(at, _)| queue.with_topology(|it| it.on_vanished(now, at)));
         }
@@ -324,10 +326,10 @@ impl Driver for ConsumerDriver<'_> {
         let QueueState { consumer, workers, driver, slots, slow_jobs, .. } = &mut *state;
         let slow = slow_jobs.poll(now, consumer).and_then(|job| slots.describe(job));
         let next_look = slow_jobs.deadline();
-        let (status, deadline, progress) =
-            (consumer.status(), consumer.deadline(now), consumer.progress());
+        let status = consumer.status();
+        let (deadline, progress) = (consumer.deadline(now), consumer.progress());
         workers.wake_for(consumer.claimable(now).into(), status.limits.concurrency.get().into());
-        self.wakeups.append(&mut workers.wakeups);
+        swap(&mut self.wakeups, &mut workers.wakeups);
         driver.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
         drop(state);
 
@@ -346,8 +348,8 @@ impl Driver for ConsumerDriver<'_> {
             // The age of the oldest delivery is a metric, which grows while nothing else happens.
             let is_metered = cfg!(feature = "metrics") && queue.observer.is_none();
             let refresh = (is_metered && status.stages.open() > 0).then(|| now + METERS_EVERY);
-            let times = [deadline.map(|(time, _)| time), refresh, next_look];
-            return Round::Idle(times.into_iter().flatten().min());
+            let times = deadline.map(|(time, _)| time).into_iter().chain(refresh).chain(next_look);
+            return Round::Idle(times.min());
         }
         self.service.change_turns(|turns| turns.on_stopped(queue.id));
         let is_survivable = self.service.update(|supervisor| {

@@ -99,11 +99,14 @@ impl Worker {
         let Self { queue, job, spent, .. } = self;
         let has_run = !job.members.is_empty();
         let (mut state, now) = queue.lock();
-        if !has_run {
+        while let Some(spare) = spent.pop() {
+            state.slots.spares.push(spare);
+        }
+        if has_run {
+            report(queue, &mut state, now, job, spent);
+        } else {
             state.workers.on_woken();
         }
-        state.slots.spares.append(spent);
-        report(queue, &mut state, now, job, spent);
         self.signal.set(None);
 
         let QueueState { consumer, slots, workers, .. } = &mut *state;
@@ -289,12 +292,12 @@ impl<'a> ObservedJob<'a> {
     #[inline]
     fn new(queue: &QueueShared, job: &'a mut Job) -> Self {
         let observer = queue.observer.as_ref().map(|observer| {
-            let members = job.members.iter().map(|Member { cx, .. }| Started {
+            let mut members = job.members.iter().map(|Member { cx, .. }| Started {
                 delivery: &cx.delivery,
                 ticket: cx.ticket,
                 key: queue.key(&cx.delivery.message, 0),
             });
-            observer.job_started(queue.id.0, &members.collect::<Vec<_>>())
+            observer.job_started(queue.id.0, &mut members)
         });
         Self { observer, job }
     }

@@ -21,7 +21,11 @@ pub trait Observer: Send + Sync {
     fn task_started(&self, name: &str);
 
     /// A job starts, before anything is decoded. What this returns is dropped with the handler.
-    fn job_started(&self, queue: usize, members: &[Started<'_>]) -> Box<dyn JobObserver>;
+    fn job_started(
+        &self,
+        queue: usize,
+        members: &mut dyn ExactSizeIterator<Item = Started<'_>>,
+    ) -> Box<dyn JobObserver>;
 
     /// A reply, an emit or a copy is about to be sent for the delivery that last ran in `slot`.
     fn publishing(&self, queue: usize, slot: SlotId, publication: Publication);

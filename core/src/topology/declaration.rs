@@ -141,7 +141,7 @@ impl Declaration {
     pub(super) fn on_answer(&mut self, ask: &Ask) -> Option<Notice> {
         self.is_checked |= ask.pass == Pass::Open;
         // A check that was sent before the queue vanished proves nothing.
-        let is_proof = matches!(self.mode, Mode::Check(_)) || ask.request == self.declare();
+        let is_proof = matches!(self.mode, Mode::Check(_)) || self.is_declared_by(&ask.request);
         if is_proof && matches!(self.mode, Mode::Missed) {
             self.mode = Mode::Declare;
         }
@@ -199,7 +199,7 @@ impl Declaration {
             }
             _ if is_for_rights(&fault) => self.only_check(fault),
             // Another channel has learned of a difference since this was asked.
-            _ if is_for_difference(&fault) && *asked != self.declare() => {}
+            _ if is_for_difference(&fault) && !self.is_declared_by(asked) => {}
             _ if is_for_difference(&fault) && self.may_differ(fault.text()) => self.learn(fault),
             _ if fault.kind() == FaultKind::PreconditionFailed => return self.give_up(fault),
             _ => return (Next::Later(fault), None),
@@ -278,6 +278,10 @@ impl Declaration {
     fn start_over(&mut self) {
         (self.mode, self.is_due) = (Mode::Declare, true);
         self.found.clear();
+    }
+
+    fn is_declared_by(&self, request: &Request) -> bool {
+        if self.found.is_empty() { *request == self.wanted } else { *request == self.declare() }
     }
 
     fn declare(&self) -> Request {

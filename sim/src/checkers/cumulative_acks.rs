@@ -25,10 +25,11 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
 fn none_waits(facts: &Facts) -> Result<(), String> {
     for subscription in facts.active_subscriptions() {
         let channel = subscription.channel.map(|channel| &facts.channels[channel]);
+        // A move that was given up waits to run where it is, and its confirm may still come.
+        let has_waiting = subscription.status.as_ref().is_some_and(|it| it.stages.waiting > 0);
+        let may_move = subscription.settings.isolation.is_some() && !has_waiting;
         for &id in channel.filter(|channel| !channel.given_up).map_or(&[][..], |c| &c.open) {
-            // A move that was given up waits to run where it is, and its confirm may still come.
-            let has_waiting = subscription.status.is_some_and(|status| status.stages.waiting > 0);
-            if has_waiting && facts.deliveries[id].verdict.is_none() {
+            if !may_move && facts.deliveries[id].verdict.is_none() {
                 continue;
             }
             // A late confirm does not count if the service had already given its channel up.
