@@ -271,8 +271,13 @@ fn drill() -> Result<(), (u8, String)> {
         (None, Ok("tokio")) => {
             on_tokio(tokio::runtime::Runtime::new().expect("tokio starts"), service)
         }
+        #[cfg(feature = "tokio")]
+        (None, Ok("tokio-current-thread")) => {
+            let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            on_tokio(tokio.expect("tokio starts"), service)
+        }
         (None, Ok(other)) => {
-            let known = "smol, or tokio if built with that feature";
+            let known = "smol, or tokio or tokio-current-thread if built with the feature tokio";
             return Err(bad(&format_args!("DRILL_RUNTIME is {other:?}, and must be {known}")));
         }
     };

@@ -20,6 +20,8 @@ mod handoff;
 mod isolation;
 mod logins;
 mod logs;
+#[cfg(feature = "native")]
+mod native_on_tokio;
 mod other_owners;
 mod poison;
 mod policies;

@@ -214,5 +214,9 @@ fn dropped_attempts_and_connections_leave_no_thread_or_socket() {
         silent.open_connections() + proxy.open_connections()
     });
     drop((silent, proxy));
-    eventually("the sockets are closed", || threads_and_sockets().1 <= before.1);
+    eventually("the sockets are closed", || {
+        // On tokio, a connection's reading task must run to let go of its socket.
+        in_time("a timer", smol::Timer::after(std::time::Duration::from_millis(1)));
+        threads_and_sockets().1 <= before.1
+    });
 }

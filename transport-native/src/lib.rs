@@ -2,7 +2,8 @@
 //! `connection.transport = "native"`.
 //!
 //! A connection has one thread, which reads the socket and sends heartbeats. Acks and publishes
-//! are collected, and whoever next polls a channel writes them all at once.
+//! are collected, and whoever next polls a channel writes them all at once. With the feature
+//! `tokio`, a connection that is made in a current-thread runtime is mostly read by a task there.
 //!
 //! # Limits
 //!
@@ -18,6 +19,9 @@ mod channel;
 mod confirms;
 mod connection;
 mod port;
+mod reading;
+#[cfg(all(unix, feature = "tokio"))]
+mod reading_task;
 mod socket;
 #[doc(hidden)]
 pub mod testing;

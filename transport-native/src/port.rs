@@ -39,6 +39,8 @@ pub(crate) async fn connect(options: ConnectOptions) -> Result<Arc<dyn Connectio
     let owner =
         Owner(shared.map_err(|error| Fault::new(FaultKind::Disconnected, error.to_string()))?);
     opened.await.map_err(|_| owner.fault())?;
+    #[cfg(all(unix, feature = "tokio"))]
+    crate::reading_task::start(&owner.0);
     Ok(Arc::new(NativeConnection(Arc::new(owner))))
 }
 

@@ -1,5 +1,5 @@
 //! What a connection's thread shares with its users: the protocol's state and the socket's writing
-//! half, under one lock.
+//! half under one lock, and its reading half under another.
 
 use std::io::{self, Write};
 use std::mem;
@@ -10,12 +10,16 @@ use std::task::Waker;
 use mio::net::TcpStream;
 
 use crate::connection::ConnectionState;
+use crate::reading::Reading;
 use crate::wire::{BodyLimits, Output};
 
 pub(crate) struct Shared {
     locked: Mutex<Locked>,
     /// It has a lock of its own, so that the thread can parse while others ack.
     limits: Mutex<BodyLimits>,
+    reading: Mutex<Reading>,
+    #[cfg(all(unix, feature = "tokio"))]
+    pub(crate) task_reads: crate::reading_task::TaskReads,
     thread_waker: mio::Waker,
 }
 
@@ -34,9 +38,19 @@ pub(crate) struct Socket {
 }
 
 impl Shared {
-    pub(crate) fn new(state: ConnectionState, thread_waker: mio::Waker) -> Self {
-        let locked = Mutex::new(Locked { state, socket: None });
-        Self { locked, limits: Mutex::default(), thread_waker }
+    pub(crate) fn new(
+        state: ConnectionState,
+        is_encrypted: bool,
+        thread_waker: mio::Waker,
+    ) -> Self {
+        Self {
+            locked: Mutex::new(Locked { state, socket: None }),
+            limits: Mutex::default(),
+            reading: Mutex::new(Reading::new(is_encrypted)),
+            #[cfg(all(unix, feature = "tokio"))]
+            task_reads: Default::default(),
+            thread_waker,
+        }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Locked> {
@@ -47,6 +61,15 @@ impl Shared {
         lock(&self.limits)
     }
 
+    pub(crate) fn reading(&self) -> MutexGuard<'_, Reading> {
+        lock(&self.reading)
+    }
+
+    pub(crate) fn wake_thread(&self) {
+        // It fails only if the system is out of resources, and the socket wakes the thread too.
+        let _ = self.thread_waker.wake();
+    }
+
     /// Makes a change, writes what is due, and wakes whoever the change concerns.
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Locked) -> T) -> T {
         let mut locked = self.lock();
@@ -54,8 +77,7 @@ impl Shared {
         locked.flush();
         if locked.state.has_ended() {
             locked.socket.take().inspect(Socket::shut);
-            // It fails only if the system is out of resources, and the shut socket wakes it too.
-            let _ = self.thread_waker.wake();
+            self.wake_thread();
         }
         let wakers = mem::take(&mut locked.state.wakers);
         drop(locked);

@@ -1,7 +1,7 @@
 //! A connection's thread. It connects, reads, keeps the heartbeats, and finishes writes that would
 //! have blocked. No handler can hold it up.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,13 +11,11 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
 use crate::connection::ConnectionState;
+use crate::reading::Found;
 use crate::socket::{Locked, Shared, Socket};
-use crate::wire::Reader;
 
-const SOCKET: Token = Token(0);
+pub(crate) const SOCKET: Token = Token(0);
 const WAKER: Token = Token(1);
-const READ_BYTES: usize = 128 << 10;
-const CLOSED: &str = "the broker closed the connection";
 
 struct ConnectionThread {
     shared: Arc<Shared>,
@@ -28,15 +26,13 @@ struct ConnectionThread {
 /// The thread ends with the connection, or after the name lookup if that is still running.
 pub(crate) fn start(state: ConnectionState, endpoint: Endpoint) -> io::Result<Arc<Shared>> {
     let poll = Poll::new()?;
-    let shared = Arc::new(Shared::new(state, mio::Waker::new(poll.registry(), WAKER)?));
+    let waker = mio::Waker::new(poll.registry(), WAKER)?;
+    let shared = Arc::new(Shared::new(state, endpoint.tls.is_some(), waker));
     let mut thread =
         ConnectionThread { shared: shared.clone(), poll, events: Events::with_capacity(4) };
     std::thread::Builder::new().name("leveret-native".into()).spawn(move || {
         if let Err(error) = thread.run(&endpoint) {
-            thread.shared.change(|locked| {
-                let why = explained(error, locked);
-                locked.state.on_lost(why.to_string());
-            });
+            thread.shared.fail(error);
         }
     })?;
     Ok(shared)
@@ -62,7 +58,7 @@ impl ConnectionThread {
             is_full: false,
         };
         self.shared.change(|locked| locked.socket = Some(socket));
-        self.serve(&tcp, endpoint.tls.is_some())
+        self.serve(&tcp)
     }
 
     /// Tries each of the host's addresses in turn.
@@ -99,37 +95,20 @@ impl ConnectionThread {
     }
 
     /// Each round reads once, so a broker that never pauses cannot hold up the heartbeats.
-    fn serve(&mut self, mut tcp: &TcpStream, is_encrypted: bool) -> io::Result<()> {
-        let (mut buffer, mut plain, mut reader) = (vec![0; READ_BYTES], Vec::new(), Reader::new());
+    fn serve(&mut self, tcp: &TcpStream) -> io::Result<()> {
         let (mut next_tick, mut is_ending) = (None, false);
+        #[cfg(all(unix, feature = "tokio"))]
+        let mut next_look = crate::reading_task::NextLook::default();
         loop {
-            // mio reports each change once. So this waits only when nothing can be left to read,
-            // which on Unix is known from a short read unless the stream has ended.
+            // mio reports each change once, so this waits only when nothing can be left to read.
             is_ending |= self.events.iter().any(|event| event.is_read_closed() || event.is_error());
-            let (count, may_have_more) = match tcp.read(&mut buffer) {
-                Ok(0) => return Err(io::Error::other(CLOSED)),
-                Ok(count) => (count, count == READ_BYTES || is_ending || cfg!(not(unix))),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => (0, false),
-                Err(error) => return Err(error),
+            let may_have_more = match self.shared.read(tcp) {
+                Found::Nothing => false,
+                Found::SomeBytes => is_ending || cfg!(not(unix)),
+                Found::FullBuffer => true,
             };
-            let (mut bytes, mut is_closed) = (&buffer[..count], false);
-            if is_encrypted {
-                is_closed = decrypt(bytes, &mut plain, &mut self.shared.lock())?;
-                bytes = &plain;
-            }
-            let read = reader.read(bytes, &self.shared.limits());
-
             let has_ended = self.shared.change(|Locked { state, socket }| {
-                reader
-                    .ready
-                    .drain(..)
-                    .for_each(|(channel, incoming)| state.receive(channel, incoming));
-                read.unwrap_or_else(|violation| state.on_violation(&violation));
-                if count > 0 {
-                    state.on_bytes();
-                }
                 if let Some(tuning) = state.agreed() {
-                    reader.frame_max = tuning.frame_max;
                     tick_if_due(&mut next_tick, tuning.heartbeat_seconds, state);
                 }
                 socket.iter_mut().for_each(|socket| socket.is_full = false);
@@ -138,11 +117,11 @@ impl ConnectionThread {
             if has_ended {
                 return Ok(());
             }
-            if is_closed {
-                return Err(io::Error::other(CLOSED));
-            }
+            let times = next_tick.into_iter();
+            #[cfg(all(unix, feature = "tokio"))]
+            let times = times.chain(next_look.update(&self.shared, self.poll.registry(), tcp)?);
             if !may_have_more {
-                self.wait(next_tick)?;
+                self.wait(times.min())?;
             }
         }
     }
@@ -168,23 +147,4 @@ fn tick_if_due(
     if heartbeat_seconds > 0 {
         next_tick.get_or_insert(now + Duration::from_secs(heartbeat_seconds.into()) / 2);
     }
-}
-
-#[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-fn decrypt(bytes: &[u8], plain: &mut Vec<u8>, locked: &mut Locked) -> io::Result<bool> {
-    plain.clear();
-    #[cfg(feature = "tls")]
-    if let Some(Socket { tls: Some(tls), .. }) = &mut locked.socket {
-        return tls.decrypt(bytes, plain);
-    }
-    Ok(false)
-}
-
-#[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-fn explained(error: io::Error, locked: &Locked) -> io::Error {
-    #[cfg(feature = "tls")]
-    if let Some(Socket { tls: Some(tls), .. }) = &locked.socket {
-        return tls.explain(error);
-    }
-    error
 }

@@ -64,7 +64,9 @@ impl<'a> Replica<'a> {
         let file = |kind| self.cluster.folder.join(format!("{}.{kind}", self.name));
         let log = File::options().create(true).append(true).open(file("log"))?;
         let mut command = Command::new(&self.cluster.drill);
-        let transport = ["native", "lapin"][STARTED.fetch_add(1, Ordering::Relaxed) % 2];
+        let kinds = [("native", "smol"), ("lapin", "smol"), ("native", "tokio-current-thread")];
+        let (transport, runtime) = kinds[STARTED.fetch_add(1, Ordering::Relaxed) % kinds.len()];
+        command.env("DRILL_RUNTIME", runtime);
         command.arg(file("toml")).env_remove("DRILL_COUNT").env("DRILL_TRANSPORT", transport);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn()
     }

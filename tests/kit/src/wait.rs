@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_io::Timer;
 use futures_lite::future::FutureExt;
+use tokio::runtime::{Builder, Runtime};
 
 /// How long any wait may take. It is long because the machine may be loaded.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -37,8 +38,20 @@ pub fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
         None
     };
     // The timer is polled first, so that its wake cannot hide a wake that `work` has lost.
-    match async_io::block_on(give_up.or(async { Some(work.await) })) {
+    match block_on(give_up.or(async { Some(work.await) })) {
         Some(output) => output,
         None => panic!("waited in vain for {what}"),
+    }
+}
+
+/// With `LEVERET_TEST_ON_TOKIO` set, each thread has a current-thread runtime, in which the native
+/// transport reads its socket in another way.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    thread_local! {
+        static TOKIO: Runtime = Builder::new_current_thread().enable_io().build().unwrap();
+    }
+    match std::env::var_os("LEVERET_TEST_ON_TOKIO") {
+        Some(_) => TOKIO.with(|tokio| tokio.block_on(work)),
+        None => async_io::block_on(work),
     }
 }
