@@ -2,13 +2,18 @@
 //! connection's thread.
 
 use std::future::poll_fn;
+use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use leveret_core::port::{Channel, ConnectOptions, Event, Request, Transport};
 use leveret_native::Native;
-use leveret_testkit::{Broker, in_time};
+use leveret_testkit::{Broker, eventually, in_time};
+use smol::Timer;
 use tokio::runtime::{Builder, Runtime};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 fn with_io() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
@@ -23,8 +28,10 @@ async fn open(broker: &Broker, heartbeat_seconds: u64) -> Box<dyn Channel> {
 async fn round_trips(channel: &mut Box<dyn Channel>, count: u32) {
     for _ in 0..count {
         channel.request(Request::Qos { prefetch_count: 1 });
-        let event = poll_fn(|cx| channel.poll_event(cx)).await;
-        assert!(matches!(event, Event::Answered(_)), "{event:?}");
+        let answer = poll_fn(|cx| channel.poll_event(cx).map(Some));
+        // The timer comes first, so that its wake cannot hide one that was lost.
+        let event = smol::future::or(Timer::after(PATIENCE).map(|_| None), answer).await;
+        assert!(matches!(event, Some(Event::Answered(_))), "{event:?}");
     }
 }
 
@@ -65,6 +72,19 @@ fn a_runtime_that_is_blocked_for_six_heartbeats_keeps_its_connection() {
         round_trips(&mut channel, 200).await;
         thread::sleep(Duration::from_secs(6));
         round_trips(&mut channel, 1).await;
+    });
+}
+
+#[test]
+#[ignore = "needs a broker"]
+fn what_comes_while_the_runtime_is_blocked_is_there_before_the_task_runs_again() {
+    let (broker, tokio) = (Broker::shared(), with_io());
+    tokio.block_on(async {
+        let mut channel = open(&broker, 600).await;
+        round_trips(&mut channel, 200).await;
+        channel.request(Request::Qos { prefetch_count: 1 });
+        let mut cx = Context::from_waker(Waker::noop());
+        eventually("the answer is there", || channel.poll_event(&mut cx).is_ready());
     });
 }
 

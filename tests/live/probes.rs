@@ -105,3 +105,15 @@ fn a_port_that_is_taken_stops_the_start() {
     assert_eq!((drill.exit_code(), fixture.proxy.attempts()), (1, 0));
     assert_says(&drill.log(), &[&format!("service.http: cannot listen on {address}")]);
 }
+
+#[cfg(feature = "asyncapi")]
+#[test]
+#[ignore = "needs a broker"]
+fn the_asyncapi_document_names_the_queue() {
+    let fixture = Fixture::shared();
+    let (_drill, port) = launch(&fixture, "smol");
+
+    let document: serde_json::Value = serde_json::from_str(&get(port, "/asyncapi.json").1).unwrap();
+    assert_says(&document["channels"].to_string(), &[&fixture.queue]);
+    assert_says(&get(port, "/asyncapi.yaml").1, &["asyncapi: ", &fixture.queue]);
+}

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use mio::net::TcpStream;
 
 use crate::socket::{Locked, Shared};
-use crate::wire::Reader;
+use crate::wire::{Reader, Violation};
 
 const READ_BYTES: usize = 128 << 10;
 const CLOSED: &str = "the broker closed the connection";
@@ -26,59 +26,72 @@ pub(crate) enum Found {
     FullBuffer,
 }
 
+enum End {
+    Violation(Violation),
+    Lost(io::Error),
+}
+
 impl Reading {
     pub(crate) fn new(is_encrypted: bool) -> Self {
         let plain = is_encrypted.then(Vec::new);
         Self { buffer: vec![0; READ_BYTES], plain, reader: Reader::new() }
+    }
+
+    /// What came before an end is left in the reader.
+    fn read(&mut self, mut tcp: &TcpStream, shared: &Shared) -> Result<Found, End> {
+        let closed = || End::Lost(io::Error::other(CLOSED));
+        let count = match tcp.read(&mut self.buffer) {
+            Ok(0) => return Err(closed()),
+            Ok(count) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Found::Nothing),
+            Err(error) => return Err(End::Lost(error)),
+        };
+        let (mut bytes, mut is_closed) = (&self.buffer[..count], false);
+        if let Some(plain) = &mut self.plain {
+            is_closed = decrypt(bytes, plain, &mut shared.lock()).map_err(End::Lost)?;
+            bytes = plain;
+        }
+        self.reader.read(bytes, &shared.limits()).map_err(End::Violation)?;
+        match count {
+            _ if is_closed => Err(closed()),
+            READ_BYTES => Ok(Found::FullBuffer),
+            _ => Ok(Found::SomeBytes),
+        }
     }
 }
 
 impl Shared {
     /// Reads once, and gives the connection what has come. An error ends the connection.
     pub(crate) fn read(&self, tcp: &TcpStream) -> Found {
-        self.try_read(tcp).unwrap_or_else(|error| {
-            self.fail(error);
-            Found::Nothing
-        })
-    }
-
-    fn try_read(&self, mut tcp: &TcpStream) -> io::Result<Found> {
         let mut reading = self.reading();
-        let Reading { buffer, plain, reader } = &mut *reading;
-        let count = match tcp.read(buffer) {
-            Ok(0) => return Err(io::Error::other(CLOSED)),
-            Ok(count) => count,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Found::Nothing),
-            Err(error) => return Err(error),
-        };
-        let (mut bytes, mut is_closed) = (&buffer[..count], false);
-        if let Some(plain) = plain {
-            is_closed = decrypt(bytes, plain, &mut self.lock())?;
-            bytes = plain;
+        let found = reading.read(tcp, self);
+        if matches!(found, Ok(Found::Nothing)) {
+            return Found::Nothing;
         }
-        let read = reader.read(bytes, &self.limits());
-
-        // The closure owns the guard, so that no task is woken under it.
-        self.change(move |Locked { state, .. }| {
-            let reader = &mut reading.reader;
+        // The closure owns the guard, so the other reader waits for this change, and no task is woken
+        // under it.
+        self.change(move |locked| {
+            let (reader, state) = (&mut reading.reader, &mut locked.state);
             reader.ready.drain(..).for_each(|(channel, incoming)| state.receive(channel, incoming));
-            read.unwrap_or_else(|violation| state.on_violation(&violation));
             state.on_bytes();
             if let Some(tuning) = state.agreed() {
                 reader.frame_max = tuning.frame_max;
             }
-            if is_closed {
-                state.on_lost(CLOSED);
-            }
-        });
-        Ok(if count == READ_BYTES { Found::FullBuffer } else { Found::SomeBytes })
+            found.unwrap_or_else(|end| {
+                match end {
+                    End::Violation(violation) => locked.state.on_violation(&violation),
+                    End::Lost(error) => locked.on_lost(error),
+                }
+                Found::Nothing
+            })
+        })
     }
+}
 
-    pub(crate) fn fail(&self, error: io::Error) {
-        self.change(|locked| {
-            let why = explained(error, locked);
-            locked.state.on_lost(why.to_string());
-        });
+impl Locked {
+    pub(crate) fn on_lost(&mut self, error: io::Error) {
+        let why = explained(error, self);
+        self.state.on_lost(why.to_string());
     }
 }
 

@@ -1,9 +1,10 @@
 //! On tokio's current-thread runtime a task reads the socket, so that a delivery costs no switch
 //! between threads.
 //!
-//! The connection's thread stops watching the socket once that task has read it. It watches again
-//! when the task has not read for a second: the link is idle, or a handler blocks the runtime. Other
-//! runtimes get no such task, since there the service goes on while handlers block its threads.
+//! The connection's thread stops watching the socket once that task has read it, and only looks at it
+//! from time to time. It watches again when the task has not read between two looks: the link is idle,
+//! or a handler blocks the runtime. Other runtimes get no such task, since their service runs on
+//! another thread than their reactor.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
@@ -21,7 +22,9 @@ use crate::reading::Found;
 use crate::socket::Shared;
 use crate::thread::SOCKET;
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// The thread reads at each look, so no bytes wait longer than this while a handler blocks the runtime.
+/// It is well below the core's shortest wait for the broker, which is 100 ms.
+const LOOK_EVERY: Duration = Duration::from_millis(25);
 
 /// What the task and the thread know of each other. Either may read at any time, so a stale value
 /// costs only a wake-up.
@@ -33,11 +36,11 @@ pub(crate) struct TaskReads {
 
 /// Starts the task, if the caller is in such a runtime. It ends with the connection.
 pub(crate) fn start(shared: &Arc<Shared>) -> Option<()> {
-    let runtime = Handle::try_current().ok();
+    // tokio panics if the runtime was built without I/O, and has no way to ask.
+    let runtime = Handle::try_current().ok().filter(|_| cfg!(panic = "unwind"));
     let runtime = runtime.filter(|it| it.runtime_flavor() == RuntimeFlavor::CurrentThread)?;
     let tcp = shared.lock().socket.as_ref()?.tcp.clone();
     let copy = tcp.as_fd().try_clone_to_owned().ok()?;
-    // tokio panics if the runtime was built without I/O, and has no way to ask.
     let watched = catch_unwind(|| tokio::net::TcpStream::from_std(copy.into())).ok()?.ok()?;
     runtime.spawn(read(Arc::clone(shared), tcp, watched));
     Some(())

@@ -32,7 +32,7 @@ pub(crate) fn start(state: ConnectionState, endpoint: Endpoint) -> io::Result<Ar
         ConnectionThread { shared: shared.clone(), poll, events: Events::with_capacity(4) };
     std::thread::Builder::new().name("leveret-native".into()).spawn(move || {
         if let Err(error) = thread.run(&endpoint) {
-            thread.shared.fail(error);
+            thread.shared.change(|locked| locked.on_lost(error));
         }
     })?;
     Ok(shared)
