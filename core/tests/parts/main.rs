@@ -1,7 +1,9 @@
 //! The core's parts, each on its own.
 
 mod connections;
+mod declarer;
 mod dispatcher;
+mod isolation;
 mod keys;
 mod message;
 mod port;

@@ -214,6 +214,32 @@ fn a_check_uses_empty_quorum_queues_and_binds_again_only_a_queue_that_vanished()
 }
 
 #[test]
+fn a_gap_is_counted_when_the_queue_and_its_bindings_exist_again() {
+    let mut topology = whole();
+    run(&mut topology, Pass::Open, |request| (*request == bind()).then(absent));
+    assert_eq!((topology.gaps(), topology.lacks(Part::Route)), (0, true));
+    assert!(!topology.lacks(Part::Main));
+    let mut topology = consuming(topology, |_| None);
+    assert_eq!(topology.gaps(), 1);
+
+    run(&mut topology, Pass::Check, in_turn([None, Some(absent())]));
+    assert_eq!(topology.gaps(), 1, "a bucket that vanishes costs the queue no message");
+    run(&mut topology, Pass::Check, in_turn([Some(absent())]));
+    assert_eq!(topology.gaps(), 2);
+}
+
+#[test]
+fn an_exclusive_queue_vanishes_with_its_connection_and_only_then() {
+    let mut topology = consuming(whole(), |_| None);
+    for number in [2, 2, 1, 2] {
+        topology.on_connection(second(1), number);
+        assert_eq!(topology.take_notices(), []);
+    }
+    topology.on_connection(second(1), 3);
+    assert_eq!(topology.take_notices(), [(0, Notice::Vanished)]);
+}
+
+#[test]
 fn a_check_takes_no_message_and_stops_asking_for_a_get_that_is_refused() {
     let mut topology = consuming(one(Part::Bucket), |_| None);
     let ask = topology.first_ask(Pass::Check, 0).unwrap();
