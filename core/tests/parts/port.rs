@@ -1,4 +1,4 @@
-use leveret_core::port::{BoxFuture, Endpoint, Fault, Flaw, Password, Runtime};
+use leveret_core::port::{BoxFuture, Endpoint, Fault, Flaw, Password, Request, Runtime};
 use leveret_core::{FaultKind, Time};
 
 #[test]
@@ -47,4 +47,19 @@ fn a_runtime_has_no_date_and_does_not_preempt_unless_it_says_so() {
         }
     }
     assert_eq!((Bare.unix_seconds(), Bare.preempts()), (None, false));
+}
+
+#[test]
+fn a_request_that_no_frame_can_carry_is_refused_with_its_cause() {
+    let check = |name: &str, argument: &str, frame_max| {
+        let arguments = [(argument.into(), "x".repeat(5000).into())].into();
+        let request = Request::DeclareQueue { name: name.into(), arguments };
+        request.check_sendable(frame_max).map_err(|fault| fault.text().to_owned())
+    };
+    assert!(check("q\0", "a", 8192).unwrap_err().contains("holds a NUL"));
+    assert!(check("q", "a\0", 8192).unwrap_err().contains("cannot carry the argument"));
+    assert!(check("q", "a", 4096).unwrap_err().contains("5007 bytes overfill a 4096-byte frame"));
+    // The method's own fields need room too.
+    assert!(check("q", "a", 5007).is_err());
+    assert_eq!(check("q", "a", 8192), Ok(()));
 }

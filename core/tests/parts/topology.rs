@@ -348,3 +348,31 @@ fn a_connection_needs_a_channel_for_each_queue_and_two_to_spare() {
         [None, Some(0), Some(2), Some(3), Some(4), Some(5)].map(|it| ChannelRoom::of(it, 3));
     assert_eq!(rooms, [Enough, Enough, TooLittle, QueuesOnly, QueuesOnly, Enough]);
 }
+
+#[test]
+fn a_get_is_given_up_when_it_is_refused_or_has_cost_a_connection() {
+    let gets = |topology: &mut Topology| {
+        run(topology, Pass::Check, |_| None).0.contains(&Request::Get { queue: "b".into() })
+    };
+    let ended_by = |kind| {
+        let mut topology = consuming(whole(), |_| None);
+        run(&mut topology, Pass::Check, in_turn([None, None, Some(refusal(kind, "no"))]));
+        topology
+    };
+    assert!(!gets(&mut ended_by(AccessRefused)));
+    let mut cut = ended_by(Disconnected);
+    assert!(gets(&mut cut));
+    cut.on_get_lost_connection();
+    assert!(!gets(&mut cut));
+}
+
+#[test]
+fn a_check_that_is_lost_with_its_connection_is_made_again_by_the_next_channel() {
+    let first_after = |kind| {
+        let mut topology = consuming(one(Part::Main), |_| None);
+        run(&mut topology, Pass::Open, in_turn([Some(refusal(kind, "no"))]));
+        topology.first_ask(Pass::Open, 0).unwrap().request
+    };
+    assert_eq!(first_after(Disconnected), check("q"));
+    assert_eq!(first_after(FaultKind::Other), declare("q"));
+}

@@ -7,6 +7,7 @@ use leveret_core::channel::Purpose::{Calling, Publishing};
 use leveret_core::channel::{ChannelEvent, Generation, Progress};
 use leveret_core::publish::publisher::Admission::{Closed, Placed, Waiting};
 use leveret_core::publish::publisher::{MessageId, Status};
+use leveret_core::topology::DeclarerState;
 
 use crate::harness::Harness;
 
@@ -329,4 +330,19 @@ fn it_has_not_closed_while_a_message_waits_for_a_channel_or_the_channel_is_closi
     assert_eq!(harness.publisher.closed(), None);
     harness.end(Requested);
     assert_eq!(harness.publisher.closed(), Some(second(25)));
+}
+
+#[test]
+fn nothing_is_sent_until_the_services_exchanges_are_declared_and_their_refusal_fails_what_waits() {
+    let mut harness = Harness::new(Publishing, 2);
+    harness.publisher.on_declarer(DeclarerState::Declaring);
+    harness.submit(1);
+    assert_eq!(harness.actions(), "");
+    assert!(harness.publisher.deadline() > Some(harness.now));
+    harness.publisher.on_declarer(DeclarerState::Refused);
+    assert_eq!(harness.actions(), "1 Refused unsent");
+
+    harness.publisher.on_declarer(DeclarerState::Declared);
+    harness.submit(2);
+    assert_eq!(harness.connect(), "publish 2");
 }
