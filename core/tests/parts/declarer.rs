@@ -1,7 +1,7 @@
 //! Declaring a service's own exchanges, before anything else may start.
 
 use leveret_core::channel::{ChannelEvent, Command, Generation, Step, Timeouts};
-use leveret_core::port::{Fault, Request};
+use leveret_core::port::{Answer, Fault, Request};
 use leveret_core::topology::DeclarerState::{Declared, Declaring, Refused};
 use leveret_core::topology::{Declarer, DeclarerAction, FailedAttempt, Part, Pass};
 use leveret_core::{FaultKind, Time};
@@ -134,4 +134,19 @@ fn a_refused_login_is_terminal_and_a_step_that_times_out_is_not() {
     let close = DeclarerAction::Channel(story.generation, Command::Close);
     assert_eq!(story.declarer.poll_action(story.now), Some(close));
     assert_eq!(story.failures(), [(Step::Connect, true)]);
+}
+
+#[test]
+fn an_exchange_that_vanishes_takes_the_services_bindings_with_it() {
+    let (queue, exchange, key, arguments) = ("q".into(), "a".into(), "k".into(), [].into());
+    let requests = vec![
+        (Request::CheckExchange { name: "a".into() }, Part::Exchange),
+        (Request::Bind { queue, exchange, key, arguments }, Part::Route),
+    ];
+    let mut topology = Declarer::new(requests, &Timeouts::default(), 1).topology;
+    let bind = topology.first_ask(Pass::Open, 1).unwrap();
+    topology.on_answer(&bind, &Answer::Done);
+    assert!(!topology.lacks(Part::Route));
+    topology.on_vanished(Time::ZERO, 0);
+    assert!(topology.lacks(Part::Route));
 }

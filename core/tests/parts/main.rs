@@ -6,6 +6,7 @@ mod dispatcher;
 mod isolation;
 mod keys;
 mod message;
+mod policy;
 mod port;
 mod relay;
 mod renewal;

@@ -218,3 +218,30 @@ fn an_alarm_ends_with_its_channel() {
     ";
     publishing("", story);
 }
+
+#[test]
+fn a_refused_reply_keeps_the_queue_from_being_ready_until_a_reply_works_or_time_has_passed() {
+    let refused = "
+        deliver 2                           -> start 2
+        finish 2 reply                      -> reply 2
+        end publisher 404
+        wait 50ms..100ms Backoff(Publisher) -> publisher Connect
+        open publisher                      -> copy 2 to 5s for Reply(Refused(NotFound))
+        confirm 2 taken                     -> ack 2
+        show ready                          -> false
+    ";
+    let alone = "
+        wait 29s..30s Refusal
+        show ready -> true
+    ";
+    let mended = "
+        deliver 3       -> start 3
+        finish 3 reply  -> reply 3
+        confirm 3 taken -> ack 3
+        wait 1s..2s Refusal
+        show ready      -> true
+    ";
+    for rest in [alone, mended] {
+        publishing("", &[refused, rest].concat());
+    }
+}

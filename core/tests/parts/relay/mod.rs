@@ -216,3 +216,18 @@ fn claims_that_outlast_their_lease_get_smaller_and_still_send_a_run() {
     relay.on_claimed(second(12), claimed(second(11), &[], Some(Duration::from_secs(1))));
     assert_eq!(next_claim(&mut relay, second(13)).bytes, MAX_BYTES / 2);
 }
+
+#[test]
+fn a_relay_that_holds_over_half_of_its_rows_or_bytes_claims_no_more() {
+    let claims_more = |rows: usize, bytes: u64| {
+        let mut relay = Relay::new(SETTINGS, 1);
+        next_claim(&mut relay, second(0));
+        let ids = Vec::from_iter((1..).take(rows));
+        let mut held = claimed(second(0), &[&ids], Some(Duration::ZERO)).unwrap();
+        held.runs[0][0].bytes = bytes.try_into().unwrap();
+        relay.on_claimed(second(0), Some(held));
+        std::iter::from_fn(|| next(&mut relay, second(1))).any(|it| matches!(it, Action::Claim(_)))
+    };
+    assert!(claims_more(MAX_ROWS / 2, 1) && !claims_more(MAX_ROWS / 2 + 1, 1));
+    assert!(claims_more(1, MAX_BYTES / 2) && !claims_more(1, MAX_BYTES / 2 + 1));
+}
