@@ -224,7 +224,7 @@ fn a_relay_that_holds_over_half_of_its_rows_or_bytes_claims_no_more() {
         next_claim(&mut relay, second(0));
         let ids = Vec::from_iter((1..).take(rows));
         let mut held = claimed(second(0), &[&ids], Some(Duration::ZERO)).unwrap();
-        held.runs[0][0].bytes = bytes.try_into().unwrap();
+        held.runs[0][0].bytes = bytes;
         relay.on_claimed(second(0), Some(held));
         std::iter::from_fn(|| next(&mut relay, second(1))).any(|it| matches!(it, Action::Claim(_)))
     };
