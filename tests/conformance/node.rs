@@ -1,9 +1,10 @@
 //! Logins, alarms, the ack timeout, limits and restarts.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use leveret_core::message::Properties;
-use leveret_core::port::{Event, Password, Request};
+use leveret_core::port::{Answer, Event, Password, Request};
 use leveret_core::{Confirm, FaultKind, PublishId};
 
 use crate::client::Client;
@@ -144,8 +145,18 @@ fn the_limits_on_queues_and_channels_refuse_only_what_is_new(fixture: &Fixture) 
     assert!(refusal.text().contains("maximum number of channels"), "{refusal}");
     second.close();
     // lapin frees a channel's number a moment after it reports the close.
-    let open = || fixture.wait(first.connection.open_channel()).is_ok();
-    fixture.eventually("there is room for a channel again", open);
+    let third = RefCell::new(None);
+    fixture.eventually("there is room for a channel again", || {
+        third.replace(fixture.wait(first.connection.open_channel()).ok());
+        third.borrow().is_some()
+    });
+
+    // The closed channel's handle cannot harm the one that has its number now.
+    let mut third = third.into_inner().unwrap();
+    drop(second);
+    third.request(Request::Confirms);
+    let event = fixture.wait(std::future::poll_fn(|cx| third.poll_event(cx)));
+    assert_eq!(event, Event::Answered(Answer::Done));
 }
 
 conformance! {

@@ -25,6 +25,8 @@ struct NativeChannel {
     id: ChannelId,
     /// No body is kept until the caller sets this or asks for messages.
     max_body_bytes: u64,
+    /// Why it has ended, once that has been polled. Its id may then be another channel's.
+    closed: Option<Fault>,
 }
 
 pub(crate) async fn connect(options: ConnectOptions) -> Result<Arc<dyn Connection>, Fault> {
@@ -70,8 +72,12 @@ impl NativeConnection {
 impl Connection for NativeConnection {
     fn open_channel(&self) -> BoxFuture<Result<Box<dyn Channel>, Fault>> {
         let id = self.shared().lock().state.open_channel();
-        let channel =
-            id.map(|id| NativeChannel { owner: self.0.clone(), id, max_body_bytes: u64::MAX });
+        let channel = id.map(|id| NativeChannel {
+            owner: self.0.clone(),
+            id,
+            max_body_bytes: u64::MAX,
+            closed: None,
+        });
         Box::pin(async move {
             let mut channel = channel?;
             channel.apply_limit(0);
@@ -115,12 +121,27 @@ impl Connection for NativeConnection {
 
 impl NativeChannel {
     fn apply_limit(&self, max_bytes: u64) {
-        self.owner.0.limits().insert(self.id, max_bytes);
+        if self.closed.is_none() {
+            self.owner.0.limits().insert(self.id, max_bytes);
+        }
     }
 
     /// What the call sends waits for the next poll.
     fn with(&self, call: impl FnOnce(&mut ChannelState, &mut Output)) {
-        self.owner.0.lock().state.with_channel(self.id, call);
+        if self.closed.is_none() {
+            self.owner.0.lock().state.with_channel(self.id, call);
+        }
+    }
+
+    /// Closes the channel if it is open, and frees its id as soon as the broker has too.
+    fn release(&self) {
+        // Nobody would read what is still on its way.
+        self.apply_limit(0);
+        self.with(|channel, output| {
+            channel.close(output);
+            channel.is_dropped = true;
+        });
+        self.owner.0.lock().flush();
     }
 }
 
@@ -156,22 +177,25 @@ impl Channel for NativeChannel {
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+        if let Some(fault) = &self.closed {
+            return Poll::Ready(Event::Closed(fault.clone()));
+        }
         let mut locked = self.owner.0.lock();
         locked.flush();
         let polled = locked.state.poll_event(self.id, cx);
         drop(locked);
+        if let Poll::Ready(Queued::Other(event)) = &polled
+            && let Event::Closed(fault) = &**event
+        {
+            self.release();
+            self.closed = Some(fault.clone());
+        }
         polled.map(Queued::into_event)
     }
 }
 
 impl Drop for NativeChannel {
     fn drop(&mut self) {
-        // Nobody would read what is still on its way.
-        self.apply_limit(0);
-        self.with(|channel, output| {
-            channel.close(output);
-            channel.is_dropped = true;
-        });
-        self.owner.0.lock().flush();
+        self.release();
     }
 }
