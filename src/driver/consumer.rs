@@ -16,7 +16,7 @@ use leveret_core::consumer::{
 };
 use leveret_core::message::Delivery;
 use leveret_core::port::{Answer, BoxFuture, Fault, Withheld};
-use leveret_core::{Confirm, Time};
+use leveret_core::{Confirm, Settlement, Tag, Time};
 
 use super::channel::{ChannelDriver, Received};
 use super::event_loop::{BATCH, Driver, Round};
@@ -30,7 +30,7 @@ use crate::base::Error;
 use crate::broker::copy;
 use crate::handler::{self, DeliveryBox};
 use crate::observe::explain;
-use crate::observe::log::{self, DeadLetter};
+use crate::observe::log::{self, DeadLetter, QueueLog};
 use crate::observe::snapshot::Report;
 
 const METERS_EVERY: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ pub(super) struct ConsumerDriver<'a> {
     publishing: ChannelDriver<'a>,
     unconfirmed: Unconfirmed,
     /// Each is logged when its delivery is settled.
-    dead_letters: BTreeMap<SlotId, DeadLetter>,
+    dead_letters: BTreeMap<Tag, DeadLetter>,
     topology: TopologySteps,
     reply_check: Option<BoxFuture<()>>,
     /// The status that the last round reported.
@@ -151,8 +151,8 @@ impl<'a> ConsumerDriver<'a> {
         let mut borrowed = self.borrowed.iter_mut();
         for action in self.actions.drain(..) {
             match action {
-                Action::Settle { settlement, slot } => {
-                    queue.log(now).settlement(settlement, self.dead_letters.remove(&slot));
+                Action::Settle { settlement, .. } => {
+                    log_settled(queue.log(now), settlement, &mut self.dead_letters);
                     consuming.with_channel(|channel| channel.settle(settlement));
                 }
                 Action::Publish { id, generation, slot, publication, attempt, release } => {
@@ -166,8 +166,9 @@ impl<'a> ConsumerDriver<'a> {
                         observer.publishing(queue.id.0, slot, publication);
                     }
                     if let Publication::Copy { target: Target::DeadLetter, cause, .. } = publication
+                        && let Some(cx) = &data.delivery
                     {
-                        self.dead_letters.insert(slot, data.dead_letter(attempt, cause));
+                        self.dead_letters.insert(cx.delivery.tag, data.dead_letter(attempt, cause));
                     }
                     let frame_max = || Some(publishing.connection()?.frame_max());
                     let messages =
@@ -371,6 +372,19 @@ impl Drop for ConsumerDriver<'_> {
         self.queue.scope.cancel(Generation(u64::MAX));
         self.wake_workers();
     }
+}
+
+/// A cumulative ack settles the dead letters before its own tag too.
+#[inline]
+fn log_settled(log: QueueLog, settlement: Settlement, dead: &mut BTreeMap<Tag, DeadLetter>) {
+    use Settlement::{Ack, Nack, Reject};
+    let (Ack { tag, .. } | Reject { tag, .. } | Nack { tag, .. }) = settlement;
+    while let Ack { multiple: true, .. } = settlement
+        && let Some(earlier) = dead.first_entry().filter(|it| *it.key() < tag)
+    {
+        log.settlement(settlement, Some(earlier.remove()));
+    }
+    log.settlement(settlement, dead.remove(&tag));
 }
 
 #[inline]

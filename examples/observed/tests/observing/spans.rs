@@ -230,3 +230,20 @@ fn text_from_a_message_stays_text_in_the_log() {
     }
     assert!(!log.contains(['\x1b', '\r', '\u{9b}']) && !log.contains("\nforged"), "{log:?}");
 }
+
+#[test]
+fn dead_letters_that_share_one_ack_each_get_their_line() {
+    let log = logged(Level::ERROR, || {
+        let mut sim = Sim::new();
+        sim.replicas(1, || {
+            let refuse =
+                |id: u32| async move { leveret::Outcome::dead_letter(format!("bad {id}")) };
+            leveret::Service::new(leveret::Config::new())
+                .subscribe(leveret::Subscriber::new("q", refuse))
+        });
+        sim.publish("q", 1..=5);
+        sim.run();
+        sim
+    });
+    assert!((1..=5).all(|id| log.matches(&format!("bad {id}")).count() == 1), "{log}");
+}
