@@ -9,7 +9,7 @@ use std::time::Duration;
 use leveret_core::channel::{Step, Target, Timeouts};
 use leveret_core::consumer::{Batching, Settings};
 use leveret_core::port::{Endpoint, Request};
-use leveret_core::topology::Part;
+use leveret_core::topology::{Part, Topology};
 
 use super::check::{self, HOUR};
 use super::environment::OtherQueues;
@@ -69,6 +69,8 @@ pub struct QueueSpec {
     pub slow_handler_after: Duration,
     /// The most that a message's retry delays can add up to.
     pub total_retry_delay: Duration,
+    /// The topology's starting state, which each subscription clones.
+    pub(crate) topology: Topology,
     pub(crate) layout: Layout,
     pub(crate) dead_letter: Option<Declared>,
     /// They are in the order of their delays. There are none when retries wait in place.

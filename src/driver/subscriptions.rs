@@ -1,7 +1,6 @@
 //! Gives a service its queues, at the start and while it runs, and takes them away again.
 
 use std::future::poll_fn;
-use std::iter::zip;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -12,7 +11,6 @@ use futures_util::stream::FuturesUnordered;
 use leveret_core::consumer::{Consumer, Control};
 use leveret_core::port::Runtime;
 use leveret_core::service::{NotAdded, QueueId, Supervisor};
-use leveret_core::topology::Topology;
 
 use super::consumer::ConsumerDriver;
 use super::queue::{Origin, Pauses, QueueState, SharedSpec};
@@ -108,7 +106,7 @@ impl Subscriptions {
             key_seed: *seed,
             pauses: Mutex::new(Pauses::new(spec.starts_paused)),
             state: Mutex::new(QueueState::new(consumer, &spec)),
-            topology: Mutex::new(Topology::new(zip(spec.declarations.clone(), spec.parts.clone()))),
+            topology: Mutex::new(spec.topology.clone()),
             news: Arc::default(),
             spec,
         });

@@ -132,7 +132,7 @@ impl TopologySteps {
     #[inline]
     pub(super) fn poll_request(&mut self) -> Option<Request> {
         let ask = self.ask.as_ref().filter(|_| !std::mem::replace(&mut self.is_sent, true))?;
-        Some(ask.request.clone())
+        Some(Request::clone(&ask.request))
     }
 
     /// Whether a message in an answer is a suspect.

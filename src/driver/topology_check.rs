@@ -129,16 +129,20 @@ impl Environment {
                     connection.open_channel().await.inspect_err(on_refusal).ok()?
                 }
             };
-            let fault =
-                match exchange(&mut *channel, owner.localized(ask.request.clone(), number)).await {
-                    Ok(answer) => {
-                        *kept = Some(channel);
-                        next = owner.with_topology(|topology| topology.on_answer(&ask, &answer));
-                        continue;
-                    }
-                    Err(fault) => fault,
-                };
-            if matches!(ask.request, Request::Get { .. }) && !connection.is_open() {
+            let fault = match exchange(
+                &mut *channel,
+                owner.localized(Request::clone(&ask.request), number),
+            )
+            .await
+            {
+                Ok(answer) => {
+                    *kept = Some(channel);
+                    next = owner.with_topology(|topology| topology.on_answer(&ask, &answer));
+                    continue;
+                }
+                Err(fault) => fault,
+            };
+            if matches!(*ask.request, Request::Get { .. }) && !connection.is_open() {
                 let queues = lock(&self.service.queues).clone();
                 queues.iter().for_each(|it| it.with_topology(Topology::on_get_lost_connection));
                 self.with_topology(Topology::on_get_lost_connection);

@@ -1,5 +1,6 @@
 //! One queue, exchange or binding: how it is asked for, and how that changes with each refusal.
 
+use alloc::sync::Arc;
 use core::time::Duration;
 
 use super::refusal::{is_for_absence, is_for_difference};
@@ -50,7 +51,8 @@ enum Mode {
 
 #[derive(Clone, Debug)]
 pub struct Declaration {
-    wanted: Request,
+    /// It is shared, since its arguments are costly to copy and seldom change.
+    wanted: Arc<Request>,
     part: Part,
     mode: Mode,
     /// AMQP cannot read arguments, but each refused declaration names one that differs.
@@ -65,7 +67,7 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    pub(super) fn new(wanted: Request, part: Part) -> Self {
+    pub(super) fn new(wanted: Arc<Request>, part: Part) -> Self {
         let (mode, found, vanished_at) = (Mode::Declare, Table::new(), None);
         Self {
             wanted,
@@ -100,8 +102,9 @@ impl Declaration {
         self.is_due = true;
     }
 
-    pub(super) fn request(&self, pass: Pass) -> Option<Request> {
-        let is_watched = self.check().is_some();
+    pub(super) fn request(&self, pass: Pass) -> Option<Arc<Request>> {
+        let is_watched =
+            matches!(*self.wanted, Request::DeclareQueue { .. } | Request::DeclareExchange { .. });
         match (&self.mode, pass) {
             (Mode::Trust | Mode::Unavailable, _) => None,
             // A refusal is likely, and would close a channel that has deliveries.
@@ -116,8 +119,8 @@ impl Declaration {
     }
 
     /// What is asked of it after a check that has found it.
-    pub(super) fn follow_up(&self, ask: &Ask, answer: &Answer) -> Option<Request> {
-        let (Request::CheckQueue { name }, Mode::Declare) = (&ask.request, &self.mode) else {
+    pub(super) fn follow_up(&self, ask: &Ask, answer: &Answer) -> Option<Arc<Request>> {
+        let (Request::CheckQueue { name }, Mode::Declare) = (&*ask.request, &self.mode) else {
             return None;
         };
         match (ask.pass, self.part, answer) {
@@ -132,7 +135,7 @@ impl Declaration {
                 Part::DeadLetter | Part::Bucket | Part::PriorityBucket | Part::Suspects,
                 Answer::Queue { ready: 0, .. },
             ) if self.may_get && self.argument(TYPE) == Some("quorum") => {
-                Some(Request::Get { queue: name.clone() })
+                Some(Arc::new(Request::Get { queue: name.clone() }))
             }
             _ => None,
         }
@@ -187,7 +190,7 @@ impl Declaration {
 
     /// Each [`Next::Reopen`] moves it to a later mode or finds an argument, so their number is bounded.
     pub(super) fn on_refusal(&mut self, ask: &Ask, fault: Fault) -> (Next, Option<Notice>) {
-        let asked = &ask.request;
+        let asked = &*ask.request;
         self.is_checked |= ask.pass == Pass::Open && fault.kind() != FaultKind::Disconnected;
         match asked {
             Request::Get { .. } if fault.kind() != FaultKind::Disconnected => self.stop_gets(),
@@ -281,13 +284,14 @@ impl Declaration {
     }
 
     fn is_declared_by(&self, request: &Request) -> bool {
-        if self.found.is_empty() { *request == self.wanted } else { *request == self.declare() }
+        *request == *self.declare()
     }
 
-    fn declare(&self) -> Request {
-        let mut request = self.wanted.clone();
-        if let Request::DeclareQueue { arguments, .. }
-        | Request::DeclareExchange { arguments, .. } = &mut request
+    fn declare(&self) -> Arc<Request> {
+        let mut request = Arc::clone(&self.wanted);
+        if !self.found.is_empty()
+            && let Request::DeclareQueue { arguments, .. }
+            | Request::DeclareExchange { arguments, .. } = Arc::make_mut(&mut request)
         {
             arguments.extend(self.found.clone());
             arguments.retain(|name, value| *value != Value::Void || !self.found.contains_key(name));
@@ -295,18 +299,16 @@ impl Declaration {
         request
     }
 
-    fn check(&self) -> Option<Request> {
-        match &self.wanted {
-            Request::DeclareQueue { name, .. } => Some(Request::CheckQueue { name: name.clone() }),
-            Request::DeclareExchange { name, .. } => {
-                Some(Request::CheckExchange { name: name.clone() })
-            }
-            _ => None,
-        }
+    fn check(&self) -> Option<Arc<Request>> {
+        Some(Arc::new(match &*self.wanted {
+            Request::DeclareQueue { name, .. } => Request::CheckQueue { name: name.clone() },
+            Request::DeclareExchange { name, .. } => Request::CheckExchange { name: name.clone() },
+            _ => return None,
+        }))
     }
 
     fn argument(&self, name: &str) -> Option<&str> {
-        let Request::DeclareQueue { arguments, .. } = &self.wanted else { return None };
+        let Request::DeclareQueue { arguments, .. } = &*self.wanted else { return None };
         self.found.get(name).or(arguments.get(name))?.as_str()
     }
 }

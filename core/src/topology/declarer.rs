@@ -126,7 +126,7 @@ impl Declarer {
             self.state = DeclarerState::Declared;
         }
         let ask = self.ask.as_ref().filter(|_| !core::mem::replace(&mut self.is_sent, true))?;
-        Some(DeclarerAction::Send(ask.request.clone()))
+        Some(DeclarerAction::Send(Request::clone(&ask.request)))
     }
 
     /// When to poll again if nothing happens before.

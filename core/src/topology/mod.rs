@@ -13,6 +13,7 @@ mod declaration;
 mod declarer;
 mod refusal;
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 pub use declaration::{Declaration, Part};
@@ -43,7 +44,7 @@ pub enum Pass {
 pub struct Ask {
     pub pass: Pass,
     pub index: usize,
-    pub request: Request,
+    pub request: Arc<Request>,
 }
 
 /// What follows a refusal, which has closed the channel.
@@ -101,8 +102,8 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn new(requests: impl IntoIterator<Item = (Request, Part)>) -> Self {
-        let declarations = requests.into_iter().map(|(it, part)| Declaration::new(it, part));
+    pub fn new(requests: impl IntoIterator<Item = (impl Into<Arc<Request>>, Part)>) -> Self {
+        let declarations = requests.into_iter().map(|(it, part)| Declaration::new(it.into(), part));
         let (is_declared, has_consumed, is_of_service, notices) = Default::default();
         Self {
             declarations: declarations.collect(),
@@ -154,7 +155,7 @@ impl Topology {
     }
 
     pub fn on_refusal(&mut self, now: Time, ask: &Ask, fault: Fault) -> Next {
-        if matches!(ask.request, Request::Bind { .. }) {
+        if matches!(*ask.request, Request::Bind { .. }) {
             self.on_use_refused(&fault);
         }
         let declaration = &mut self.declarations[ask.index];

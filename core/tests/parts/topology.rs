@@ -57,7 +57,7 @@ fn run(
         let mut next = topology.first_ask(pass, from);
         from = if pass == Pass::Open { from + 1 } else { usize::MAX };
         while let Some(ask) = next.take() {
-            sent.push(ask.request.clone());
+            sent.push(Request::clone(&ask.request));
             assert!(sent.len() < 200, "it asks without end: {sent:?}");
             match refuse(&ask.request).map(|fault| topology.on_refusal(second(9), &ask, fault)) {
                 None => next = topology.on_answer(&ask, &EMPTY),
@@ -371,7 +371,7 @@ fn a_check_that_is_lost_with_its_connection_is_made_again_by_the_next_channel() 
     let first_after = |kind| {
         let mut topology = consuming(one(Part::Main), |_| None);
         run(&mut topology, Pass::Open, in_turn([Some(refusal(kind, "no"))]));
-        topology.first_ask(Pass::Open, 0).unwrap().request
+        Request::clone(&topology.first_ask(Pass::Open, 0).unwrap().request)
     };
     assert_eq!(first_after(Disconnected), check("q"));
     assert_eq!(first_after(FaultKind::Other), declare("q"));

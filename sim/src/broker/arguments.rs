@@ -151,8 +151,8 @@ impl<'a> Arguments<'a> {
 
 /// The arguments as the broker keeps them.
 pub(super) fn stored(mut arguments: Table, version: Version) -> Table {
-    if version != Version::V3_10 {
-        arguments.entry(QUEUE_TYPE.into()).or_insert_with(|| "classic".into());
+    if version != Version::V3_10 && !arguments.contains_key(QUEUE_TYPE) {
+        arguments.insert(QUEUE_TYPE.into(), "classic".into());
     }
     arguments
 }

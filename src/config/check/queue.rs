@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use leveret_core::consumer::{DEFAULT_DELIVERY_LIMIT, OnFailure, Settings};
 use leveret_core::message::MAX_SHORT_STRING_BYTES;
+use leveret_core::topology;
 
 use super::Checked;
 use super::binding::{self, Exchanges};
@@ -97,6 +98,7 @@ pub(super) fn check(
     Ok(QueueSpec {
         name: name.into(),
         settings,
+        topology: topology::Topology::new(layout.declarations()),
         declarations,
         parts,
         starts_paused: queue.flag("paused")?.unwrap_or(false),
