@@ -32,6 +32,16 @@ pub enum Settlement {
     },
 }
 
+impl Settlement {
+    /// The delivery that it names. A cumulative ack also covers those before it.
+    #[must_use]
+    #[inline]
+    pub fn tag(self) -> Tag {
+        let (Self::Ack { tag, .. } | Self::Reject { tag, .. } | Self::Nack { tag, .. }) = self;
+        tag
+    }
+}
+
 /// The publisher's own name for a publish. A transport hands it back with the confirm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PublishId(pub u64);

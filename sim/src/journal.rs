@@ -8,6 +8,7 @@ use leveret_core::channel::{Generation, Role};
 use leveret_core::consumer::{Control, Key, Publication, Settings, SlotId, Status, Verdict};
 use leveret_core::message::Bytes;
 use leveret_core::{Tag, Time};
+use smallvec::SmallVec;
 
 use crate::broker::{self, Broker, Record};
 use crate::chaos::ChaosState;
@@ -27,7 +28,7 @@ pub(crate) type ProcessId = usize;
 pub(crate) type JobId = usize;
 
 /// The verdict of each member of a job, with the text of its error.
-pub(crate) type Results = Vec<(Verdict, Option<String>)>;
+pub(crate) type Results = SmallVec<[(Verdict, Option<String>); 1]>;
 
 pub(crate) type Entry = (Time, Event);
 
@@ -236,11 +237,12 @@ impl SimShared {
         self.has_unread.load(Ordering::Relaxed) || self.net.has_records()
     }
 
-    /// Moves the unread entries into `entries`, which must be empty.
+    /// Moves the unread entries to the end of `entries`.
+    #[inline]
     pub(crate) fn read_into(&self, entries: &mut Vec<Entry>) {
         if self.has_unread.load(Ordering::Relaxed) {
             self.has_unread.store(false, Ordering::Relaxed);
-            std::mem::swap(entries, &mut lock(&self.unread));
+            entries.append(&mut lock(&self.unread));
         }
         self.copy_ledger(entries);
     }
@@ -248,10 +250,7 @@ impl SimShared {
     #[inline]
     fn copy_ledger(&self, entries: &mut Vec<Entry>) {
         if self.net.has_records() {
-            self.net.with(|state| {
-                let records = state.broker.ledger().drain();
-                entries.extend(records.map(|(time, record)| (time, Event::Broker(record))));
-            });
+            self.net.take_records(|time, record| entries.push((time, Event::Broker(record))));
         }
     }
 }

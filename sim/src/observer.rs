@@ -1,8 +1,8 @@
 //! Each process's observer and transport, which write what the process does to the journal.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use leveret::observer::{JobObserver, Observer, Started};
@@ -20,16 +20,13 @@ use crate::{lock, panics};
 pub(crate) struct ProcessObserver {
     shared: Arc<SimShared>,
     process: ProcessId,
-    /// The latest status of each queue, so that only changes are written.
-    statuses: Mutex<Vec<Option<Status>>>,
     /// How many of the [`QueueLosses`] the process has gone to look for.
     losses_seen: Arc<AtomicU64>,
 }
 
 impl ProcessObserver {
     pub(crate) fn new(shared: &Arc<SimShared>, process: ProcessId) -> Self {
-        let (statuses, losses_seen) = Default::default();
-        Self { shared: Arc::clone(shared), process, statuses, losses_seen }
+        Self { shared: Arc::clone(shared), process, losses_seen: Arc::default() }
     }
 }
 
@@ -45,7 +42,6 @@ impl Transport for ProcessObserver {
 
 impl Observer for ProcessObserver {
     fn subscribed(&self, queue: &str, settings: &Settings) {
-        lock(&self.statuses).push(None);
         let (process, settings) = (self.process, Box::new(settings.clone()));
         self.shared.write(Event::Subscribed { process, queue: queue.into(), settings });
     }
@@ -89,9 +85,6 @@ impl Observer for ProcessObserver {
     }
 
     fn publishing(&self, queue: usize, slot: SlotId, publication: Publication) {
-        // A status marks the end of this delivery's publishes, so the next one must be written even
-        // if it has not changed.
-        lock(&self.statuses)[queue] = None;
         self.shared.write(Event::Publishing { process: self.process, queue, slot, publication });
     }
 
@@ -105,12 +98,8 @@ impl Observer for ProcessObserver {
     }
 
     fn observed(&self, queue: usize, status: &Status) {
-        let latest = &mut lock(&self.statuses)[queue];
-        if latest.as_ref() != Some(status) {
-            *latest = Some(*status);
-            let (process, status) = (self.process, Box::new(*status));
-            self.shared.write(Event::Observed { process, queue, status });
-        }
+        let (process, status) = (self.process, Box::new(*status));
+        self.shared.write(Event::Observed { process, queue, status });
     }
 }
 

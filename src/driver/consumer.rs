@@ -377,9 +377,8 @@ impl Drop for ConsumerDriver<'_> {
 /// A cumulative ack settles the dead letters before its own tag too.
 #[inline]
 fn log_settled(log: QueueLog, settlement: Settlement, dead: &mut BTreeMap<Tag, DeadLetter>) {
-    use Settlement::{Ack, Nack, Reject};
-    let (Ack { tag, .. } | Reject { tag, .. } | Nack { tag, .. }) = settlement;
-    while let Ack { multiple: true, .. } = settlement
+    let tag = settlement.tag();
+    while let Settlement::Ack { multiple: true, .. } = settlement
         && let Some(earlier) = dead.first_entry().filter(|it| *it.key() < tag)
     {
         log.settlement(settlement, Some(earlier.remove()));

@@ -1,7 +1,7 @@
 //! 4. A cumulative ack covers only deliveries that are due one, and an ack that is due never waits.
 
 use super::{ensure, settlement};
-use crate::facts::{Facts, tag_of};
+use crate::facts::Facts;
 use crate::journal::Event;
 
 #[inline(always)]
@@ -13,7 +13,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
     let Some(subscription) = facts.subscription_on(channel) else { return Ok(()) };
     for id in facts.covered(channel, frame) {
         ensure!(
-            facts.deliveries[id].tag == tag_of(frame)
+            facts.deliveries[id].tag == frame.tag()
                 || facts.ack_basis(id, &subscription.settings).is_some(),
             "a cumulative ack covers {}, which is not due one",
             facts.name(id)

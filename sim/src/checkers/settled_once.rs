@@ -2,7 +2,7 @@
 
 use super::{ensure, settlement};
 use crate::broker::{CloseCause, Record};
-use crate::facts::{Facts, tag_of};
+use crate::facts::Facts;
 use crate::journal::Event;
 
 #[inline(always)]
@@ -11,7 +11,7 @@ pub(super) fn check(facts: &Facts, event: &Event) -> Result<(), String> {
         return Err(format!("the broker closed a channel for settling the unknown tag {}", tag.0));
     }
     let Some((channel, frame)) = settlement(event) else { return Ok(()) };
-    let Some(delivery) = facts.delivery_on(channel, tag_of(frame)) else {
+    let Some(delivery) = facts.delivery_on(channel, frame.tag()) else {
         return Err(format!("{frame:?} names a tag that its channel never delivered"));
     };
     ensure!(!facts.deliveries[delivery].settled, "{} is settled twice", facts.name(delivery));

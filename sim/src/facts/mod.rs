@@ -25,7 +25,7 @@ use crate::broker::{
     flaw_of,
 };
 use crate::by_index::ByIndex;
-use crate::journal::{Event, JobId, Member, ProcessId};
+use crate::journal::{Event, JobId, Member, ProcessId, Results};
 
 /// The most that a copy's header frame grows: 4 KiB reserved for the broker's headers, and under 2
 /// KiB of Leveret's own.
@@ -155,7 +155,7 @@ pub(crate) struct Job {
     pub(crate) deliveries: SmallVec<[DeliveryId; 2]>,
     pub(crate) started: Time,
     pub(crate) ended: Option<Time>,
-    pub(crate) results: SmallVec<[(Verdict, Option<String>); 1]>,
+    pub(crate) results: Results,
 }
 
 #[derive(Default)]
@@ -264,7 +264,7 @@ impl Facts {
         settlement: Settlement,
     ) -> impl Iterator<Item = DeliveryId> {
         let multiple = matches!(settlement, Settlement::Ack { multiple: true, .. });
-        let named = tag_of(settlement);
+        let named = settlement.tag();
         let tag = |id: DeliveryId| self.deliveries[id].tag;
         let through = self.channels[channel].open.iter().take_while(move |&&id| tag(id) <= named);
         through.copied().filter(move |&id| multiple || tag(id) == named)
@@ -419,11 +419,4 @@ impl Subscription {
     pub(crate) fn has_target(&self, name: &str) -> bool {
         self.has_bucket(name) || name.strip_prefix(&self.queue) == Some(".dlq")
     }
-}
-
-pub(crate) fn tag_of(settlement: Settlement) -> Tag {
-    let (Settlement::Ack { tag, .. }
-    | Settlement::Reject { tag, .. }
-    | Settlement::Nack { tag, .. }) = settlement;
-    tag
 }

@@ -26,7 +26,7 @@ pub use faults::{Step, StepFault};
 pub use port::NetTransport;
 pub use state::NetState;
 
-use crate::broker::{Broker, ReplicaId};
+use crate::broker::{Broker, Record, ReplicaId};
 use crate::clock::Deadline;
 
 /// Leveret says what a connection is for at the end of its name.
@@ -80,6 +80,7 @@ impl Net {
         result
     }
 
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, NetState> {
         let now = self.0.clock.as_ref().map(|clock| clock.now());
         let mut state = crate::lock(&self.0.state);
@@ -116,6 +117,14 @@ impl Net {
     #[inline]
     pub(crate) fn has_records(&self) -> bool {
         self.0.has_records.load(Ordering::Relaxed)
+    }
+
+    /// Takes the ledger's records, oldest first.
+    #[inline]
+    pub(crate) fn take_records(&self, mut each: impl FnMut(Time, Record)) {
+        let mut state = crate::lock(&self.0.state);
+        state.broker.ledger().drain().for_each(|(time, record)| each(time, record));
+        self.0.has_records.store(false, Ordering::Relaxed);
     }
 
     /// If this count has not changed, every waker that was registered is still registered.

@@ -295,23 +295,33 @@ impl Sim {
     }
 
     pub(super) fn read_new_entries(&mut self) {
-        let mut new_entries = std::mem::take(&mut self.new_entries);
-        self.shared.read_into(&mut new_entries);
-        for (position, entry) in new_entries.iter().enumerate() {
-            if let Err(problem) = self.read(entry) {
-                self.journal.extend_from_slice(&new_entries[..=position]);
-                self.fail(*problem);
+        let mut journal = std::mem::take(&mut self.journal);
+        let mut kept = journal.len();
+        self.shared.read_into(&mut journal);
+        let mut result = Ok(());
+        for position in kept..journal.len() {
+            result = self.read(&journal[position]);
+            let is_kept = match &journal[position].1 {
+                // A status is dropped once it is checked. But a timeline must know that a subscription
+                // has stopped, to follow the next of its queue.
+                Event::Observed { status, .. } if result.is_ok() => {
+                    self.keeps_all || status.phase == Phase::Stopped
+                }
+                _ => true,
+            };
+            if is_kept && kept < position {
+                journal.swap(kept, position);
+            }
+            kept += usize::from(is_kept);
+            if result.is_err() {
+                break;
             }
         }
-        if !self.keeps_all {
-            // A timeline must know that a subscription has stopped, to follow the next of its queue.
-            new_entries.retain(|(_, event)| match event {
-                Event::Observed { status, .. } => status.phase == Phase::Stopped,
-                _ => true,
-            });
+        journal.truncate(kept);
+        self.journal = journal;
+        if let Err(problem) = result {
+            self.fail(*problem);
         }
-        self.journal.append(&mut new_entries);
-        self.new_entries = new_entries;
     }
 
     fn read_idle(&mut self) {
@@ -327,7 +337,8 @@ impl Sim {
 
     #[inline(always)]
     fn read(&mut self, entry: &Entry) -> Result<(), Box<Problem>> {
-        self.entries += 1;
+        // Each round shows its status, even one that has changed nothing.
+        self.entries += usize::from(!matches!(entry.1, Event::Observed { .. }));
         checkers::check_and_apply(&mut self.facts, entry)?;
         if let Event::JobEnded { results, .. } = &entry.1
             && let Some(problem) = (results.iter())

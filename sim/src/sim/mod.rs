@@ -78,10 +78,8 @@ pub struct Sim {
     journal: Vec<Entry>,
     /// Whether the journal also keeps the entries that only the checkers read.
     keeps_all: bool,
-    /// How many entries there have been, including those that the journal has not kept.
+    /// How many entries there have been, kept or not, apart from statuses.
     entries: usize,
-    /// A buffer for new entries. It is reused, so reading them costs no allocation.
-    new_entries: Vec<Entry>,
     facts: Facts,
     replicas: Vec<Replica>,
     /// Indexed by process id.
@@ -161,7 +159,6 @@ impl Sim {
             journal: Vec::with_capacity(1536),
             keeps_all: false,
             entries: 0,
-            new_entries: Vec::new(),
             facts: Facts::with_capacity(),
             replicas: Vec::new(),
             processes: Vec::new(),
