@@ -85,6 +85,14 @@ pub(crate) struct LookAhead {
     pub(crate) is_coarse: bool,
 }
 
+/// What the timers of one tokio runtime have woken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Woken {
+    Nothing,
+    OwnProcess,
+    OtherProcess,
+}
+
 pub(crate) struct Executor {
     clock: Arc<Clock>,
     woken: Arc<WokenTasks>,
@@ -220,7 +228,7 @@ impl Executor {
     #[inline]
     pub(crate) fn runnable(&mut self) -> usize {
         self.tokio.wake_ready();
-        self.woken.move_to(&mut self.runnable);
+        self.woken.move_to(&mut self.runnable, &self.tasks);
         if self.frozen_processes > 0 || self.tokio.is_ahead_of(self.clock.now()) {
             self.set_aside();
         }
@@ -310,9 +318,11 @@ impl Executor {
             TaskKind::Scenario => true,
             TaskKind::Tokio => false,
         };
-        self.waiting_on_others += usize::from(may_wait);
-        self.waiting_on_others -= usize::from(task.may_wait_on_tokio);
-        task.may_wait_on_tokio = may_wait;
+        if std::mem::replace(&mut task.may_wait_on_tokio, may_wait) != may_wait {
+            self.waiting_on_others += usize::from(may_wait);
+            self.waiting_on_others -= usize::from(!may_wait);
+            self.tokio.count_waiter(task.process, may_wait);
+        }
         if may_wait {
             self.tokio.look_first_at(task.process);
         }
@@ -333,7 +343,7 @@ impl Executor {
     #[inline]
     pub(crate) fn advance(&mut self, now: Time) {
         self.clock.advance(now, |task| {
-            self.woken.move_to(&mut self.runnable);
+            self.woken.move_to(&mut self.runnable, &self.tasks);
             if self.tasks[task].task_waker.enqueue() {
                 self.runnable.push_back(task);
             }
@@ -353,16 +363,21 @@ impl Executor {
     }
 
     fn fire_tokio_timers(&mut self, how: LookAhead) -> Option<Time> {
-        self.runnable();
-        let mut woken = VecDeque::new();
-        self.tokio.look_ahead(self.clock.now(), how, |time| {
-            self.woken.move_to(&mut woken);
-            let has_woken = !woken.is_empty();
-            for task in woken.drain(..) {
-                self.tokio_wakes += u64::from(self.tasks[task].kind != TaskKind::Tokio);
-                postpone(&mut self.postponed, time, task);
+        let before = self.runnable();
+        self.tokio.look_ahead(self.clock.now(), how, |owner, time| {
+            self.woken.move_to(&mut self.runnable, &self.tasks);
+            let mut woken = Woken::Nothing;
+            for id in self.runnable.drain(before..) {
+                let Task { process, kind, .. } = self.tasks[id];
+                woken = woken.max(if process == owner {
+                    Woken::OwnProcess
+                } else {
+                    Woken::OtherProcess
+                });
+                self.tokio_wakes += u64::from(kind != TaskKind::Tokio);
+                postpone(&mut self.postponed, time, id);
             }
-            has_woken
+            woken
         })
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leveret_core::Time;
 
-use super::LookAhead;
+use super::{LookAhead, Woken};
 use crate::journal::ProcessId;
 
 pub(super) struct Runtimes;
@@ -72,13 +72,15 @@ impl Runtimes {
 
     pub(super) fn suspend(&mut self, _: Duration) {}
 
+    pub(super) fn count_waiter(&mut self, _: Option<ProcessId>, _: bool) {}
+
     pub(super) fn look_first_at(&mut self, _: Option<ProcessId>) {}
 
     pub(super) fn look_ahead(
         &mut self,
         _: Time,
         _: LookAhead,
-        _: impl FnMut(Time) -> bool,
+        _: impl FnMut(Option<ProcessId>, Time) -> Woken,
     ) -> Option<Time> {
         None
     }

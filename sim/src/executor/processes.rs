@@ -107,7 +107,10 @@ impl Executor {
     fn take_work(&mut self, id: TaskId) -> Option<Work> {
         let task = &mut self.tasks[id];
         let work = task.work.take_if(|_| task.kind != TaskKind::Tokio)?;
-        self.waiting_on_others -= usize::from(std::mem::take(&mut task.may_wait_on_tokio));
+        if std::mem::take(&mut task.may_wait_on_tokio) {
+            self.waiting_on_others -= 1;
+            self.tokio.count_waiter(task.process, false);
+        }
         self.service_tasks -= usize::from(task.kind == TaskKind::Background);
         self.processes[task.process?].tasks -= 1;
         Some(work)

@@ -2,51 +2,61 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::Wake;
 
-use super::TaskId;
-use crate::lock;
+use super::{Task, TaskId};
 
 thread_local! {
-    /// Whether the simulator waits while this thread works, so that its wakes come in a fixed order.
-    pub(super) static IS_AWAITED: Cell<bool> = const { Cell::new(false) };
+    /// The thread of the simulator that waits while this one works, so that its wakes come in a
+    /// fixed order.
+    pub(super) static AWAITED_BY: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// A number that no other living thread has.
-fn this_thread() -> usize {
-    IS_AWAITED.with(|mark| std::ptr::from_ref(mark).addr())
+pub(super) fn this_thread() -> usize {
+    AWAITED_BY.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
-/// The tasks that were woken since the executor last looked.
+/// Ends the list of woken tasks.
+const NO_TASK: TaskId = TaskId::MAX;
+
+/// The tasks that were woken since the executor last looked, as a list that runs through their
+/// wakers. It needs no lock: only the simulator's thread adds to it, or a blocking thread while the
+/// simulator waits for that.
 pub(super) struct WokenTasks {
-    tasks: Mutex<VecDeque<TaskId>>,
-    has_any: AtomicBool,
+    latest: AtomicUsize,
     thread: usize,
     from_other_thread: AtomicBool,
 }
 
 impl WokenTasks {
     pub(super) fn new() -> Arc<Self> {
-        let (tasks, has_any, from_other_thread) = Default::default();
-        Arc::new(Self { tasks, has_any, thread: this_thread(), from_other_thread })
+        let (latest, from_other_thread) = (NO_TASK.into(), false.into());
+        Arc::new(Self { latest, thread: this_thread(), from_other_thread })
     }
 
     pub(super) fn waker(self: &Arc<Self>, task: TaskId) -> Arc<TaskWaker> {
-        Arc::new(TaskWaker { task, is_queued: AtomicBool::new(false), woken: Arc::clone(self) })
+        let (is_queued, woken_before) = (false.into(), NO_TASK.into());
+        Arc::new(TaskWaker { task, is_queued, woken_before, woken: Arc::clone(self) })
     }
 
-    /// Moves them to the end of `queue`.
+    /// Moves them to the end of `queue`, in the order that they were woken.
     #[inline]
-    pub(super) fn move_to(&self, queue: &mut VecDeque<TaskId>) {
-        if self.has_any.load(Ordering::Relaxed) {
-            self.has_any.store(false, Ordering::Relaxed);
-            let mut woken = lock(&self.tasks);
-            while let Some(task) = woken.pop_front() {
-                queue.push_back(task);
-            }
+    pub(super) fn move_to(&self, queue: &mut VecDeque<TaskId>, tasks: &[Task]) {
+        let (mut task, first) = (self.latest.load(Ordering::Relaxed), queue.len());
+        if task == NO_TASK {
+            return;
         }
+        self.latest.store(NO_TASK, Ordering::Relaxed);
+        while task != NO_TASK {
+            queue.push_back(task);
+            task = tasks[task].task_waker.woken_before.load(Ordering::Relaxed);
+        }
+        // The list is newest first, so what was added is reversed.
+        let end = queue.len();
+        (0..(end - first) / 2).for_each(|step| queue.swap(first + step, end - 1 - step));
     }
 
     #[inline]
@@ -58,6 +68,8 @@ impl WokenTasks {
 pub(super) struct TaskWaker {
     task: TaskId,
     is_queued: AtomicBool,
+    /// The task that was woken just before this one.
+    woken_before: AtomicUsize,
     woken: Arc<WokenTasks>,
 }
 
@@ -82,11 +94,11 @@ impl Wake for TaskWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if this_thread() != self.woken.thread && !IS_AWAITED.get() {
+        if this_thread() != self.woken.thread && AWAITED_BY.get() != Some(self.woken.thread) {
             self.woken.from_other_thread.store(true, Ordering::Relaxed);
         } else if self.enqueue() {
-            lock(&self.woken.tasks).push_back(self.task);
-            self.woken.has_any.store(true, Ordering::Relaxed);
+            self.woken_before.store(self.woken.latest.load(Ordering::Relaxed), Ordering::Relaxed);
+            self.woken.latest.store(self.task, Ordering::Relaxed);
         }
     }
 }

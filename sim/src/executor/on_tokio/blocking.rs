@@ -1,12 +1,12 @@
 //! Makes `spawn_blocking` deterministic. Its closures run on a real thread, but only between two
 //! polls and while the simulator waits, so they take no virtual time.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::executor::BLOCKS_FOR_EVER;
-use crate::executor::wakers::IS_AWAITED;
+use crate::executor::wakers::{AWAITED_BY, this_thread};
 use crate::lock;
 
 /// How long either thread waits for the other, in real time.
@@ -16,6 +16,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct BlockingGate {
     is_requested: AtomicBool,
+    /// The thread that last opened it.
+    opener: AtomicUsize,
     is_open: Mutex<bool>,
     changed: Condvar,
 }
@@ -28,7 +30,7 @@ impl BlockingGate {
     }
 
     pub(super) fn on_thread_start(&self) {
-        IS_AWAITED.set(self.wait_until(true));
+        AWAITED_BY.set(self.wait_until(true).then(|| self.opener.load(Ordering::Relaxed)));
     }
 
     pub(super) fn on_thread_stop(&self) {
@@ -51,6 +53,7 @@ impl BlockingGate {
 
     pub(super) fn open(&self) {
         if self.is_requested.swap(false, Ordering::Relaxed) {
+            self.opener.store(this_thread(), Ordering::Relaxed);
             self.set(true);
         }
     }

@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 
 use self::ambient::Ambient;
 use self::paused::{Nested, PausedRuntime};
-use super::{CANNOT_STEP, LookAhead};
+use super::{CANNOT_STEP, LookAhead, Woken};
 use crate::journal::ProcessId;
 
 /// A runtime's `Instant`s count from the real moment when it was built. This many are built at
@@ -34,7 +34,7 @@ const BUILT_TOGETHER: u8 = 8;
 const FINE_STEP: (u64, u64) = (128, 1);
 const COARSE_STEP: (u64, u64) = (4, 8);
 /// With coarse steps, a runtime that shows no sign of having timers may lag this many ticks.
-const UNUSED_LAG: u64 = 64;
+const IDLE_LAG: u64 = 64;
 
 /// A runtime that is in use.
 struct Entry {
@@ -46,11 +46,19 @@ struct Entry {
     /// That task has been woken, and has not yet found that none of them can run.
     is_woken: Cell<bool>,
     is_frozen: bool,
-    /// One of its owner's tasks may have waited for a timer, or one of its timers has woken a task.
-    is_used: Cell<bool>,
+    /// How many of its owner's tasks may be waiting for a timer. Those of `tokio::spawn` do not count.
+    waiters: usize,
+    /// One of its timers has woken a task that `waiters` did not count, such as another process's.
+    /// So it is never left to lag again.
+    has_hidden_timers: Cell<bool>,
 }
 
 impl Entry {
+    #[inline]
+    fn shows_timers(&self) -> bool {
+        self.waiters > 0 || self.has_hidden_timers.get() || self.runtime.tasks() > 0
+    }
+
     fn wake(&self) {
         self.is_woken.set(true);
         self.waker.wake_by_ref();
@@ -69,7 +77,7 @@ pub(super) struct Runtimes {
     ambient: Option<Ambient>,
     is_nested: Cell<bool>,
     /// How far tokio's clocks are behind the simulator's.
-    suspended_for: Duration,
+    suspended_nanos: u64,
     /// No runtime's clock is later than this.
     furthest: Time,
 }
@@ -97,7 +105,7 @@ impl Runtimes {
             ambient: Ambient::enter(&scenario),
             scenario,
             is_nested: Cell::new(false),
-            suspended_for: Duration::ZERO,
+            suspended_nanos: 0,
             furthest: Time::ZERO,
         }
     }
@@ -108,8 +116,9 @@ impl Runtimes {
             self.built = self.built.wrapping_add(1);
             PausedRuntime::new(self.built, self.has_sockets)
         });
-        let (is_woken, is_frozen, is_used) = Default::default();
-        let entry = Entry { owner, runtime, waker, is_woken, is_frozen, is_used };
+        let (is_woken, is_frozen, waiters, has_hidden_timers) = Default::default();
+        let entry =
+            Entry { owner, runtime, waker, is_woken, is_frozen, waiters, has_hidden_timers };
         self.entries.insert(0, entry);
     }
 
@@ -157,8 +166,14 @@ impl Runtimes {
 
     /// What tokio's clocks read at `time`.
     #[inline]
-    fn reading(&self, time: Time) -> Duration {
-        time.since(Time::ZERO).saturating_sub(self.suspended_for)
+    fn reading(&self, time: Time) -> Time {
+        Time::from_nanos(time.as_nanos().saturating_sub(self.suspended_nanos))
+    }
+
+    /// The simulator's time that a runtime's clock has reached.
+    #[inline]
+    fn time_at(&self, entry: &Entry) -> Time {
+        Time::from_nanos(entry.runtime.clock().as_nanos().saturating_add(self.suspended_nanos))
     }
 
     /// Calls `code` in the owner's runtime, with its clock at `now`.
@@ -231,14 +246,21 @@ impl Runtimes {
         self.furthest > now
     }
 
-    /// The simulator's time that the owner's clock has reached.
     pub(super) fn time_of(&self, owner: Option<ProcessId>) -> Option<Time> {
-        Some(Time::ZERO + self.entry(owner)?.runtime.clock() + self.suspended_for)
+        Some(self.time_at(self.entry(owner)?))
     }
 
     pub(super) fn suspend(&mut self, span: Duration) {
-        self.suspended_for += span;
+        self.suspended_nanos = (Time::from_nanos(self.suspended_nanos) + span).as_nanos();
         self.furthest = self.furthest + span;
+    }
+
+    /// One of the owner's tasks has begun to wait for what may be a timer, or has stopped.
+    #[inline]
+    pub(super) fn count_waiter(&mut self, owner: Option<ProcessId>, has_begun: bool) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.owner == owner) {
+            entry.waiters = if has_begun { entry.waiters + 1 } else { entry.waiters - 1 };
+        }
     }
 
     /// The owner may have set a timer. The first runtime to look ahead stops the others at its
@@ -246,32 +268,35 @@ impl Runtimes {
     #[inline]
     pub(super) fn look_first_at(&mut self, owner: Option<ProcessId>) {
         if let Some(position) = self.entries.iter().position(|entry| entry.owner == owner) {
-            self.entries[position].is_used.set(true);
             (0..position).rev().for_each(|index| self.entries.swap(index, index + 1));
         }
     }
 
-    /// Fires timers up to the first that wakes a task, and returns its time. `has_woken` is asked
-    /// whether any has, each time that a runtime has reached the given time.
+    /// Fires timers up to the first that wakes a task, and returns its time. Each time that a
+    /// runtime has moved, `take_woken` is given its owner and its time.
     pub(super) fn look_ahead(
         &mut self,
         now: Time,
         LookAhead { limit, quiet_since, is_coarse }: LookAhead,
-        mut has_woken: impl FnMut(Time) -> bool,
+        mut take_woken: impl FnMut(Option<ProcessId>, Time) -> Woken,
     ) -> Option<Time> {
-        let [start, mut last, quiet_since] =
-            [now, limit, quiet_since].map(|time| paused::tick_of(self.reading(time)));
+        let tick_at = |time| paused::tick_of(self.reading(time));
+        let (start, mut last, quiet_since) = (tick_at(now), tick_at(limit), tick_at(quiet_since));
         let (part, least) = if is_coarse { COARSE_STEP } else { FINE_STEP };
         let (mut first, mut end, mut furthest) = (None, start, self.furthest);
         while !self.is_nested() {
             for entry in self.entries.iter().filter(|entry| !entry.is_frozen) {
-                let is_lazy = is_coarse && !entry.is_used.get();
                 let tick = entry.runtime.tick();
-                if is_lazy && (end == start || end < tick + UNUSED_LAG) {
+                if tick >= end {
+                    continue;
+                }
+                let shows_timers = entry.shows_timers();
+                let is_lazy = is_coarse && !shows_timers;
+                if is_lazy && (end == start || end < tick + IDLE_LAG) {
                     continue;
                 }
                 // A runtime that is left to lag jumps to the end, and fires any timers late.
-                let due = if is_lazy { Duration::from_millis(end) } else { self.reading(now) };
+                let due = if is_lazy { paused::start_of(end) } else { self.reading(now) };
                 // tokio would run the tasks that are ready before it looked at its timers.
                 while entry.runtime.tick() < end && !entry.is_woken.get() && !self.is_nested() {
                     let fired = entry.runtime.fire_next_timers(due, end);
@@ -281,10 +306,12 @@ impl Runtimes {
                         entry.wake();
                     }
                     self.wake_ready();
-                    let time = Time::ZERO + entry.runtime.clock() + self.suspended_for;
+                    let time = self.time_at(entry);
                     furthest = furthest.max(time);
-                    if has_woken(time) {
-                        entry.is_used.set(true);
+                    let woken = take_woken(entry.owner, time);
+                    if woken != Woken::Nothing {
+                        let was_hidden = woken == Woken::OtherProcess || !shows_timers;
+                        entry.has_hidden_timers.update(|has| has || was_hidden);
                         (first, last, end) =
                             (Some(time), entry.runtime.tick(), entry.runtime.tick());
                     }

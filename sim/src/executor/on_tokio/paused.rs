@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use leveret_core::Time;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeMetrics};
 use tokio::time::Instant;
 
@@ -16,8 +17,16 @@ use super::blocking::BlockingGate;
 use crate::{lock, panics};
 
 /// tokio counts its timers in whole milliseconds.
-pub(super) fn tick_of(clock: Duration) -> u64 {
-    clock.as_secs() * 1000 + u64::from(clock.subsec_millis())
+const TICK_NANOS: u64 = 1_000_000;
+
+#[inline]
+pub(super) fn tick_of(clock: Time) -> u64 {
+    clock.as_nanos() / TICK_NANOS
+}
+
+#[inline]
+pub(super) fn start_of(tick: u64) -> Time {
+    Time::from_nanos(tick * TICK_NANOS)
 }
 
 /// The thread is in another runtime's `block_on`, so this one cannot be stepped.
@@ -49,7 +58,7 @@ pub(super) struct PausedRuntime {
     metrics: RuntimeMetrics,
     shared: Arc<Shared>,
     started: Instant,
-    clock: Cell<Duration>,
+    clock: Cell<Time>,
     /// The timers up to this tick have fired.
     tick: Cell<u64>,
     marker: Cell<Marker>,
@@ -106,7 +115,7 @@ impl PausedRuntime {
         loop {
             let all = Vec::from_iter((0..count).map(|number| Self::new(number, has_sockets)));
             tries += 1;
-            if tick_of(all[all.len() - 1].started - all[0].started) == 0 || tries == 5 {
+            if (all[all.len() - 1].started - all[0].started).as_millis() == 0 || tries == 5 {
                 return all;
             }
         }
@@ -116,7 +125,7 @@ impl PausedRuntime {
         &self.handle
     }
 
-    pub(super) fn clock(&self) -> Duration {
+    pub(super) fn clock(&self) -> Time {
         self.clock.get()
     }
 
@@ -148,15 +157,15 @@ impl PausedRuntime {
 
     /// Moves the clock forward, and fires no timer. The runtime must have been entered.
     #[inline]
-    fn set_clock(&self, to: Duration) {
+    fn set_clock(&self, to: Time) {
         if to > self.clock.get() {
             // `advance` moves the clock in its first poll, and then only yields.
-            tokio::time::advance(to - self.clock.replace(to)).now_or_never();
+            tokio::time::advance(to.since(self.clock.replace(to))).now_or_never();
         }
     }
 
     #[inline]
-    pub(super) fn within<T>(&self, now: Duration, may_block: bool, code: impl FnOnce() -> T) -> T {
+    pub(super) fn within<T>(&self, now: Time, may_block: bool, code: impl FnOnce() -> T) -> T {
         let _entered = self.handle.enter();
         self.set_clock(now);
         // Only `block_on` gives the thread the runtime's seeded random numbers.
@@ -174,7 +183,7 @@ impl PausedRuntime {
     }
 
     /// Runs the task that has been ready for longest. Returns `false` if none is.
-    pub(super) fn run_one_task(&self, now: Duration) -> Result<bool, Nested> {
+    pub(super) fn run_one_task(&self, now: Time) -> Result<bool, Nested> {
         let mut has_started = false;
         self.step(poll_fn(|cx| {
             if std::mem::replace(&mut has_started, true) {
@@ -205,35 +214,40 @@ impl PausedRuntime {
 
     /// Fires the timers that are due by `now`. If those have fired, it moves the clock to the next
     /// tick that may have a timer, up to `last_tick`, and fires that. No task may be ready.
-    pub(super) fn fire_next_timers(&self, now: Duration, last_tick: u64) -> Result<(), Nested> {
-        let last = Duration::from_millis(last_tick);
-        let is_behind = self.tick.get() < tick_of(now);
-        self.step(async {
-            if is_behind || last_tick == self.tick.get() + 1 {
-                self.set_clock(if is_behind { now } else { last });
-                tokio::task::yield_now().await;
-            } else {
+    pub(super) fn fire_next_timers(&self, now: Time, last_tick: u64) -> Result<(), Nested> {
+        let (last, is_behind) = (start_of(last_tick), self.tick.get() < tick_of(now));
+        if is_behind || last_tick == self.tick.get() + 1 {
+            let entered = self.handle.enter();
+            self.set_clock(if is_behind { now } else { last });
+            drop(entered);
+            // tokio fires the timers that are due before it polls a future again.
+            self.step(pending_once(Waker::wake_by_ref))?;
+        } else {
+            self.step(async {
                 // With nothing to run, tokio moves a paused clock to its next timer by itself.
-                let mut no_further = pin!(tokio::time::sleep_until(self.started + last));
+                let no_further = tokio::time::sleep_until(self.started + last.since(Time::ZERO));
+                let mut no_further = pin!(no_further);
                 let _ = no_further.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-                self.until_clock_moves().await;
-                self.clock.set(Instant::now() - self.started);
-            }
-            self.tick.set(tick_of(self.clock.get()));
-        })
+                let watch = |waker: &Waker| {
+                    *lock(&self.shared.clock_watcher) = Some((Instant::now(), waker.clone()));
+                };
+                pending_once(watch).await;
+                self.clock.set(Time::ZERO + (Instant::now() - self.started));
+            })?;
+        }
+        self.tick.set(tick_of(self.clock.get()));
+        Ok(())
     }
+}
 
-    async fn until_clock_moves(&self) {
-        let mut has_started = false;
-        poll_fn(|cx| {
-            if std::mem::replace(&mut has_started, true) {
-                return Poll::Ready(());
-            }
-            *lock(&self.shared.clock_watcher) = Some((Instant::now(), cx.waker().clone()));
-            Poll::Pending
-        })
-        .await;
-    }
+/// Gives its waker to `register`, and ends when it is polled again.
+fn pending_once(register: impl FnOnce(&Waker)) -> impl Future<Output = ()> {
+    let mut register = Some(register);
+    poll_fn(move |cx| {
+        let Some(register) = register.take() else { return Poll::Ready(()) };
+        register(cx.waker());
+        Poll::Pending
+    })
 }
 
 impl Drop for PausedRuntime {

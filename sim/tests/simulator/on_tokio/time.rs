@@ -1,11 +1,13 @@
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use leveret::Credentials;
 use leveret::prelude::*;
 use leveret_sim::Sim;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, interval, sleep, timeout};
+use tokio::time::{Instant, Sleep, interval, sleep, timeout};
 
 use super::{Log, call_millis, entries, serve};
 use crate::SECOND;
@@ -118,4 +120,48 @@ fn a_credentials_provider_and_a_client_process_can_sleep() {
     let client = sim.spawn(|_| async { tokio::spawn(sleep(5 * SECOND)).await.is_ok() });
     assert!(sim.wait(client));
     assert_eq!((sim.connection_attempts()[0].at, sim.now()), (2 * SECOND, 5 * SECOND));
+}
+
+#[test]
+fn a_timer_that_the_test_made_fires_though_handlers_only_wait_for_it_briefly() {
+    leveret_sim::check(20, |sim| {
+        sim.allow_faults(|_| false);
+        let is_up = sleep(SECOND / 2).shared();
+        sim.replicas(1, move || {
+            let is_up = is_up.clone();
+            let handler = move |_: u32| timeout(SECOND / 100, is_up.clone());
+            Service::new(Config::new()).subscribe(Subscriber::new("q", handler))
+        });
+        sim.publish("q", [1]);
+        sim.run_with_faults();
+        assert_eq!(sim.values::<u32>("q.dlq"), [0; 0]);
+    });
+}
+
+#[test]
+fn a_timer_of_an_idle_replica_wakes_another_late_only_the_first_time() {
+    type Timer = Arc<Mutex<Option<Pin<Box<Sleep>>>>>;
+    async fn make_and_stay_busy(_: u32, timer: Timer) {
+        timer.lock().await.get_or_insert_with(|| Box::pin(sleep(Duration::ZERO)));
+        sleep(SECOND).await;
+    }
+    async fn wait(millis: u32, timer: Timer) {
+        let mut timer = timer.lock().await;
+        let timer = timer.as_mut().unwrap();
+        timer.as_mut().reset(Instant::now() + Duration::from_millis(millis.into()));
+        timer.await;
+    }
+    let (mut sim, timer) = (Sim::new(), Timer::default());
+    sim.allow_faults(|_| false);
+    serve(&mut sim, (1, "make"), &timer, make_and_stay_busy);
+    serve(&mut sim, (1, "wait"), &timer, wait);
+    sim.run_with_faults();
+    sim.publish("make", [0]);
+    sim.advance(SECOND / 2);
+    for _ in 0..5 {
+        sim.publish("wait", [20]);
+        sim.run();
+    }
+    let waits = &call_millis(&sim)[1..];
+    assert!(waits.len() == 5 && waits.iter().all(|it| (20..=29).contains(it)), "{waits:?}");
 }
