@@ -111,7 +111,8 @@ pub(super) fn line(facts: &Facts, event: &Event) -> Option<Line> {
                 Fault::RestartDatabase(_) => "the database is back",
                 Fault::Alarm(_) => "the alarm is over",
                 Fault::RefuseLogins(_) => "takes logins again",
-                _ => "the full queues have room again",
+                Fault::FillBuckets(_) => "the full queues have room again",
+                _ => "the fault is over",
             };
             Some(Line::new(facts, None, Tone::Plain, text))
         }
