@@ -9,11 +9,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use leveret_core::port::{Channel, ConnectOptions, Event, Request, Transport};
 use leveret_native::Native;
-use leveret_testkit::{Broker, eventually, in_time};
+use leveret_testkit::{Broker, PATIENCE, eventually, in_time};
 use smol::Timer;
 use tokio::runtime::{Builder, Runtime};
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 fn with_io() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()

@@ -56,8 +56,8 @@ pub(crate) struct ChannelState {
     /// Why this side has sent a close, until the broker answers that.
     closing: Option<Fault>,
     ended: Option<Fault>,
-    /// Nobody will poll it again.
-    pub(crate) is_dropped: bool,
+    /// Nobody will poll it again: it was dropped, or its close has been polled.
+    pub(crate) is_released: bool,
 }
 
 impl ChannelState {
@@ -73,7 +73,7 @@ impl ChannelState {
 
     /// Whether neither side has any more use for its id.
     pub(crate) fn is_finished(&self) -> bool {
-        self.is_dropped && self.closing.is_none() && self.ended.is_some()
+        self.is_released && self.closing.is_none() && self.ended.is_some()
     }
 
     pub(crate) fn request(&mut self, request: &Request, output: &mut Output) {

@@ -139,7 +139,7 @@ impl NativeChannel {
         self.apply_limit(0);
         self.with(|channel, output| {
             channel.close(output);
-            channel.is_dropped = true;
+            channel.is_released = true;
         });
         self.owner.0.lock().flush();
     }

@@ -36,7 +36,7 @@ fn an_id_whose_closes_crossed_is_used_again_only_once_ours_is_answered() {
     let mut state = with_one_channel();
     state.with_channel(1, |channel, output| {
         channel.close(output);
-        channel.is_dropped = true;
+        channel.is_released = true;
     });
 
     state.receive(1, Incoming::Close(Fault::of_channel(404, "no queue")));
