@@ -332,3 +332,23 @@ fn neither_a_slow_handler_nor_a_slow_suspect_holds_the_process_for_ever() {
     assert!(!queue.consumer.status().turn.is_overdue);
     assert_eq!(queue.deliver(), ["start 4"]);
 }
+
+#[test]
+fn a_held_queue_is_not_quiet_until_its_last_settlement_is_written() {
+    for verdict in [Verdict::Ack, Verdict::Drop] {
+        let mut queue = Queue::new();
+        assert_eq!(queue.deliver(), ["start 1"]);
+        queue.give(Input::Turn(Turn::Held));
+        let ticket = queue.running.remove(0);
+        queue.consumer.handle(queue.now, Input::Finished { ticket, verdict, output_bytes: 0 });
+        assert!(!queue.is_quiet());
+        assert!(matches!(queue.consumer.poll_action(queue.now), Some(Action::Settle { .. })));
+        assert!(queue.is_quiet());
+    }
+}
+
+#[test]
+fn a_keyed_consumer_that_isolates_crashes_is_not_sound() {
+    let settings = Settings { isolation: Some(PATIENCE), keyed: true, ..Settings::default() };
+    assert!(!Consumer::new(settings, 1).is_sound());
+}

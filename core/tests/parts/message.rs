@@ -1,6 +1,6 @@
 //! The sizes are those of AMQP 0-9-1's frames.
 
-use leveret_core::message::short_string::{from_bytes, to_bytes};
+use leveret_core::message::short_string::{from_bytes, from_utf8, to_bytes};
 use leveret_core::message::{Message, Properties, Table, Value, is_short_string};
 
 fn with_header(name: &str, value: impl Into<Value>) -> Message {
@@ -99,6 +99,7 @@ fn text_is_an_id_as_it_is_and_other_bytes_are_marked_and_in_hex() {
     for text in ["", "order-7", "é\0", "f0", "\u{fffd}", "\u{fffd}f", "\u{fffd}F0", "\u{fffd}61"] {
         assert_eq!((&*from_bytes(text.as_bytes()), &*to_bytes(text)), (text, text.as_bytes()));
     }
+    assert_eq!(["id", "\u{fffd}ff"].map(|it| from_utf8(it.into())), ["id", "\u{fffd}efbfbd6666"]);
     assert_eq!(from_bytes(b"a\xff\0"), "\u{fffd}61ff00");
     assert_eq!(from_bytes("\u{fffd}ff".as_bytes()), "\u{fffd}efbfbd6666");
 }

@@ -36,7 +36,7 @@ fn a_runtime_has_no_date_and_does_not_preempt_unless_it_says_so() {
     struct Bare;
     impl Runtime for Bare {
         fn now(&self) -> Time {
-            Time::ZERO
+            crate::second(3)
         }
         fn sleep_until(&self, _: Time) -> BoxFuture<()> {
             Box::pin(std::future::pending())
@@ -47,6 +47,7 @@ fn a_runtime_has_no_date_and_does_not_preempt_unless_it_says_so() {
         }
     }
     assert_eq!((Bare.unix_seconds(), Bare.preempts()), (None, false));
+    assert_eq!((Bare.unix_time(), Bare.handler_now()), (None, crate::second(3)));
 }
 
 #[test]
@@ -59,7 +60,22 @@ fn a_request_that_no_frame_can_carry_is_refused_with_its_cause() {
     assert!(check("q\0", "a", 8192).unwrap_err().contains("holds a NUL"));
     assert!(check("q", "a\0", 8192).unwrap_err().contains("cannot carry the argument"));
     assert!(check("q", "a", 4096).unwrap_err().contains("5007 bytes overfill a 4096-byte frame"));
-    // The method's own fields need room too.
-    assert!(check("q", "a", 5007).is_err());
-    assert_eq!(check("q", "a", 8192), Ok(()));
+    // The method's own fields need room too: three names of 256 bytes, and 32 more.
+    assert!(check("q", "a", 5007 + 799).is_err());
+    assert_eq!(check("q", "a", 5007 + 800), Ok(()));
+}
+
+#[test]
+fn a_close_has_the_kind_of_its_code_and_most_of_a_connections_are_a_lost_link() {
+    use FaultKind::{AccessRefused, Disconnected, NotFound, Other, PreconditionFailed};
+    for (code, kinds) in [
+        (403, [AccessRefused, AccessRefused]),
+        (404, [NotFound, Disconnected]),
+        (406, [PreconditionFailed, Disconnected]),
+        (530, [Other, Disconnected]),
+        (541, [Other, Other]),
+    ] {
+        let faults = [Fault::of_channel(code, "no"), Fault::of_connection(code, "no")];
+        assert_eq!(faults, kinds.map(|kind| Fault::new(kind, format!("{code} no"))));
+    }
 }

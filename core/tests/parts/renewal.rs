@@ -72,6 +72,7 @@ fn a_cached_secret_is_not_sent_and_is_asked_for_ever_more_often() {
 
 #[test]
 fn a_provider_that_hangs_is_given_up_on_and_its_late_answer_is_ignored() {
+    assert_eq!(fetching().poll_action(second(31)), None);
     let mut renewal = fetching();
 
     assert_eq!(next(&mut renewal), (second(40), AbandonFetch));

@@ -3,6 +3,7 @@ use std::time::Duration;
 use leveret_core::consumer::{Consumer, Phase, Settings, Status, Terminal};
 use leveret_core::service::Action::{CloseConnections, ClosePublisher, StopQueue};
 use leveret_core::service::{Action, NotAdded, QueueId, Supervisor};
+use leveret_core::topology::DeclarerState;
 
 use crate::second;
 
@@ -193,4 +194,24 @@ fn a_queue_waits_for_every_earlier_subscription_of_its_name() {
     assert!(!supervisor.may_run(third));
     supervisor.on_queue_stopped(first, None);
     assert!(supervisor.may_run(third));
+}
+
+#[test]
+fn queues_wait_for_the_services_exchanges_and_a_refusal_of_those_stops_it() {
+    let (mut supervisor, [first, _]) = ready_with_two_queues();
+    supervisor.on_declarer(DeclarerState::Declaring);
+    assert!(!supervisor.may_run(first) && !supervisor.is_stopping());
+    supervisor.on_declarer(DeclarerState::Refused);
+    assert!(supervisor.may_run(first) && supervisor.is_stopping());
+}
+
+#[test]
+fn it_has_ended_only_once_it_closes_the_connections() {
+    let mut supervisor = Supervisor::default();
+    supervisor.shutdown();
+    assert!(matches!(actions(&mut supervisor)[..], [ClosePublisher(_)]) && !supervisor.has_ended());
+    supervisor.on_publisher_closed(None);
+    assert!(
+        matches!(actions(&mut supervisor)[..], [CloseConnections(_)]) && supervisor.has_ended()
+    );
 }

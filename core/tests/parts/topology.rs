@@ -376,3 +376,43 @@ fn a_check_that_is_lost_with_its_connection_is_made_again_by_the_next_channel() 
     assert_eq!(first_after(Disconnected), check("q"));
     assert_eq!(first_after(FaultKind::Other), declare("q"));
 }
+
+#[test]
+fn a_later_generation_checks_an_external_queue_and_also_declares_its_own() {
+    let mut external = consuming(Topology::new([(check("q"), Part::External)]), |_| None);
+    assert_eq!(run(&mut external, Pass::Open, |_| None), (vec![check("q")], None));
+
+    let mut own = consuming(one(Part::Main), |_| None);
+    // A consume that misses the queue does not spare it the check, which tells that it has vanished.
+    assert_eq!(own.on_consume_refused(absent()), Next::Later(absent()));
+    assert_eq!(run(&mut own, Pass::Open, |_| None), (vec![check("q"), declare("q")], None));
+}
+
+#[test]
+fn a_binding_that_the_user_may_not_make_stops_a_service_that_starts() {
+    let mut topology = Topology::new([(bind(), Part::Route)]);
+    assert_eq!(
+        run(&mut topology, Pass::Open, no_rights),
+        (vec![bind()], Some(Next::Stop(no_right())))
+    );
+}
+
+#[test]
+fn a_queue_that_starts_paused_is_checked_once_it_is_declared() {
+    let mut topology = one(Part::Main);
+    run(&mut topology, Pass::Open, |_| None);
+    assert_eq!(run(&mut topology, Pass::Check, |_| None).0, []);
+    topology.on_declared();
+    assert_eq!(run(&mut topology, Pass::Check, |_| None).0, [check("q")]);
+}
+
+#[test]
+fn a_copy_that_comes_back_just_after_its_queue_was_restored_is_no_new_vanishing() {
+    let mut topology = consuming(one(Part::Bucket), |_| None);
+    let notices = [5, 5, 6].map(|at| {
+        topology.on_vanished(second(at), 0);
+        run(&mut topology, Pass::Restore, |_| None);
+        topology.take_notices().len()
+    });
+    assert_eq!(notices, [1, 0, 1]);
+}

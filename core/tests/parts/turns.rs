@@ -55,3 +55,26 @@ fn a_count_of_suspects_that_comes_after_its_channel_has_ended_asks_for_no_turn()
 
     assert!(!consumer.status().turn.is_wanted);
 }
+
+#[test]
+fn a_queue_that_is_alone_stays_so_when_another_joins() {
+    let mut turns = draining();
+    assert_eq!(report(&mut turns, 1, QUIET), [(0, Alone)]);
+    assert_eq!(report(&mut turns, 2, BUSY), [(2, Held)]);
+}
+
+#[test]
+fn no_suspect_is_fetched_until_a_slow_one_has_ended_or_its_queue_has_stopped() {
+    let overdue = || {
+        let mut turns = Turns::default();
+        [1, 2].into_iter().for_each(|id| assert_eq!(report(&mut turns, id, BUSY), []));
+        let told =
+            turns.on_status(QueueId(0), TurnStatus { is_overdue: true, ..TurnStatus::default() });
+        assert_eq!(told, [0, 1, 2].map(|id| (QueueId(id), Turn::WithoutSuspects)));
+        assert_eq!(report(&mut turns, 1, BUSY), []);
+        assert_eq!(turns.on_stopped(QueueId(2)), []);
+        turns
+    };
+    assert_eq!(report(&mut overdue(), 0, BUSY), [(0, Shared), (1, Shared)]);
+    assert_eq!(overdue().on_stopped(QueueId(0)), [(QueueId(1), Shared)]);
+}

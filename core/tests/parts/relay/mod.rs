@@ -191,6 +191,7 @@ fn a_database_that_passes_its_probes_and_fails_its_handlers_is_probed_less_and_l
     };
     let waits = [(); 10].map(|()| flap(Duration::ZERO));
     assert!(waits[0] <= 100 && (2500..=5000).contains(&waits[9]), "{waits:?}");
+    assert!(flap(Duration::from_secs(9)) >= 2500);
     assert!(flap(Duration::from_secs(10)) <= 100, "a database that was stable starts over");
 }
 
@@ -230,4 +231,68 @@ fn a_relay_that_holds_over_half_of_its_rows_or_bytes_claims_no_more() {
     };
     assert!(claims_more(MAX_ROWS / 2, 1) && !claims_more(MAX_ROWS / 2 + 1, 1));
     assert!(claims_more(1, MAX_BYTES / 2) && !claims_more(1, MAX_BYTES / 2 + 1));
+}
+
+#[test]
+fn a_row_is_released_after_a_lost_link_only_if_it_cannot_have_arrived() {
+    for (may_have_arrived, released) in [(false, &[1, 2, 3][..]), (true, &[2, 3])] {
+        let (mut relay, send) = sending();
+        relay.on_sent(second(1), send, Sent::Unconfirmed { may_have_arrived });
+        let expected = Vec::from_iter(released.iter().map(|&id| (id, Ending::Released)));
+        assert_eq!(endings(&next_claim(&mut relay, second(2))), expected);
+    }
+}
+
+#[test]
+fn a_row_that_keeps_failing_waits_five_minutes_at_most() {
+    let mut relay = Relay::new(SETTINGS, 1);
+    next_claim(&mut relay, second(0));
+    let mut rows = claimed(second(0), &[&[1]], None).unwrap();
+    rows.runs[0][0].failures = u32::MAX;
+    relay.on_claimed(second(0), Some(rows));
+    let Some(Action::Send(send, ())) = next(&mut relay, second(0)) else { panic!("no send") };
+    relay.on_sent(second(1), send, Sent::Failed("no".into()));
+    let failed = Ending::Failed { error: "no".into(), retry_in: Duration::from_secs(300) };
+    assert_eq!(endings(&next_claim(&mut relay, second(1))), [(1, failed)]);
+}
+
+#[test]
+fn claims_that_end_with_their_lease_shrink_to_32_kib_and_no_further() {
+    let mut relay = Relay::new(SETTINGS, 1);
+    let kib = [0, 10, 20, 30, 40, 50].map(|at| {
+        relay.on_commit(second(at));
+        let claim = next_claim(&mut relay, second(at));
+        relay.on_claimed(second(at + 10), claimed(second(at), &[], None));
+        claim.bytes / 1024
+    });
+    assert_eq!(kib, [8192, 2048, 512, 128, 32, 32]);
+}
+
+#[test]
+fn a_claim_leaves_room_for_the_bytes_that_are_still_held() {
+    let (mut relay, send) = sending();
+    relay.on_sent(second(1), send, Sent::Confirmed);
+    relay.on_commit(second(1));
+    let Some(Action::Send(..)) = next(&mut relay, second(1)) else { panic!("no send") };
+    assert_eq!(next_claim(&mut relay, second(1)).bytes, MAX_BYTES - 2);
+}
+
+#[test]
+fn a_stopping_relay_stays_for_a_row_that_is_due_and_not_for_a_later_one() {
+    let mut relay = Relay::new(SETTINGS, 1);
+    relay.stop(second(0));
+    assert!(!relay.has_stopped(second(0)));
+    next_claim(&mut relay, second(0));
+    relay.on_claimed(second(0), claimed(second(0), &[], Some(Duration::from_secs(1))));
+    assert_eq!([0, 1].map(|at| relay.has_stopped(second(at))), [true, false]);
+}
+
+#[test]
+fn a_prune_that_has_left_rows_goes_on_after_as_long_as_it_took() {
+    let mut relay = Relay::<()>::new(Settings { sends: false, ..SETTINGS }, 1);
+    assert!(matches!(relay.poll_action(second(0)), Some(Action::Look(Look::Survey))));
+    relay.on_looked(second(0), Some(Looked::default()));
+    assert!(matches!(relay.poll_action(second(1)), Some(Action::Look(Look::Prune))));
+    relay.on_looked(second(2), Some(Looked { due_in: None, has_more_to_prune: true }));
+    assert_eq!(idle(&mut relay, second(2), second(4)), [(second(3), Some(Look::Prune))]);
 }
