@@ -5,8 +5,8 @@ use std::time::Duration;
 use leveret_core::channel::{ChannelEvent, Command, Generation, Role, Step};
 use leveret_core::consumer::Redelivery::{self, First, Second, Suspect};
 use leveret_core::consumer::{
-    Action, Arrival, Consumer, Control, Finding, Input, Publication, Rate, Settings, Ticket, Timer,
-    Turn, Verdict,
+    Action, Arrival, Bottleneck, Consumer, Control, Finding, Input, Publication, Rate, Settings,
+    Ticket, Timer, Turn, Verdict,
 };
 use leveret_core::{Confirm, FaultKind, PublishId, Settlement, Tag, Time};
 
@@ -351,4 +351,30 @@ fn a_held_queue_is_not_quiet_until_its_last_settlement_is_written() {
 fn a_keyed_consumer_that_isolates_crashes_is_not_sound() {
     let settings = Settings { isolation: Some(PATIENCE), keyed: true, ..Settings::default() };
     assert!(!Consumer::new(settings, 1).is_sound());
+}
+
+#[test]
+fn a_suspect_that_has_arrived_still_needs_a_permit() {
+    let mut queue = Queue::new();
+    queue.deliver();
+    queue.give(Input::Found(Finding::Suspects));
+    queue.give(Input::Turn(Turn::Next));
+    assert_eq!(queue.wait(PATIENCE, Timer::Turn), ["get"]);
+    queue.give(Input::Control(Control::Concurrency(count(1))));
+    assert_eq!(queue.got(0), NOTHING);
+    assert_eq!(queue.finish(), ["ack 1", "start 2"]);
+}
+
+#[test]
+fn a_queue_that_is_held_for_anothers_suspect_gives_that_as_its_bottleneck() {
+    let mut queue = Queue::new();
+    assert_ne!(queue.consumer.diagnose(queue.now), Bottleneck::Isolation);
+    queue.give(Input::Turn(Turn::Held));
+    assert_eq!(queue.consumer.diagnose(queue.now), Bottleneck::Isolation);
+}
+
+#[test]
+fn the_largest_prefetch_count_leaves_a_slot_for_the_suspect() {
+    let isolating = Settings { isolation: Some(PATIENCE), ..Settings::default() };
+    assert_eq!(isolating.max_prefetch().get() + 1, Settings::default().max_prefetch().get());
 }

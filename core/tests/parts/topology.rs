@@ -416,3 +416,13 @@ fn a_copy_that_comes_back_just_after_its_queue_was_restored_is_no_new_vanishing(
     });
     assert_eq!(notices, [1, 0, 1]);
 }
+
+#[test]
+fn a_priority_bucket_is_not_given_up_for_a_lost_connection() {
+    let lost = || refusal(Disconnected, "gone");
+    for refusals in [[Some(lost()), None], [Some(no_right()), Some(lost())]] {
+        let mut topology = one(Part::PriorityBucket);
+        assert_eq!(run(&mut topology, Pass::Open, in_turn(refusals)).1, Some(Next::Later(lost())));
+        assert!(topology.declarations()[0].is_available());
+    }
+}

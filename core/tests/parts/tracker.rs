@@ -131,6 +131,8 @@ fn after_a_refusal_entries_go_alone_until_one_is_refused_by_itself() {
     send(&mut tracker, 0);
     assert_eq!(tracker.on_refusal(second(0), NotFound), None);
     tracker.on_lost(second(0), drop);
+    let alone = tracker.owners().map(|(entry, _)| tracker.goes_alone(entry));
+    assert_eq!(Vec::from_iter(alone), [true, true, false, false]);
 
     let (owners, ids) = send(&mut tracker, 0);
     assert_eq!(owners, "a");
@@ -221,4 +223,18 @@ fn the_timeout_stays_doubled_until_a_message_as_large_as_the_overdue_one_is_conf
     assert_eq!(tracker.confirm_deadline(), Some(second(101)));
     tracker.on_confirm(second(42), ids[1], Taken);
     assert_eq!(tracker.confirm_deadline(), Some(second(72)));
+}
+
+#[test]
+fn the_timeout_does_not_double_for_an_entry_that_was_withdrawn() {
+    let mut tracker = queued(1, &[parts(1); 2]);
+    send(&mut tracker, 0);
+    let (oldest, _) = tracker.owners().next().unwrap();
+    tracker.withdraw(oldest);
+
+    tracker.on_timeout();
+    tracker.on_lost(second(30), drop);
+
+    assert_eq!(send(&mut tracker, 30).0, "b");
+    assert_eq!(tracker.confirm_deadline(), Some(second(60)));
 }

@@ -113,6 +113,8 @@ impl Story {
                     consumers: count("consumers="),
                 })
             }
+            ["vanish"] => Input::Found(Finding::Vanished),
+            ["early-retry"] => Input::Found(Finding::EarlyRetry),
             ["progress", sent] => {
                 let progress =
                     Progress { sent: Time::ZERO + span(sent), confirmed: self.harness.now };

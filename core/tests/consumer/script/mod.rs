@@ -12,6 +12,7 @@
 //! | `open ROLE` | Every step left to open the channel succeeds, unshown |
 //! | `end ROLE FAULT`, `cancel`, `block`, `unblock` | The transport reports it. These, `answer` and `deliver` take `generation=` |
 //! | `refuse-login`, `progress 5s` | The service's first login is refused; or another channel has a confirm for what it sent at that time |
+//! | `count ready=7 consumers=1`, `vanish`, `early-retry` | The driver reports what it has found on the broker |
 //! | `shutdown`, `lose-worker` | The service reports it |
 //! | `pause`, `resume`, `set SETTING` | An operator asks for it |
 //! | `wait 5s TIMER`, `wait 50ms..100ms TIMER` | The deadline must be so, and time passes until then |

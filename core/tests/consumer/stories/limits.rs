@@ -222,6 +222,46 @@ fn such_a_consumer_keeps_its_window_while_a_lost_connection_may_hold_deliveries(
 }
 
 #[test]
+fn it_does_not_wait_for_a_lost_connection_once_the_queue_has_no_consumer() {
+    let story = "
+        quietly set prefetch=2
+        end consumer disconnected -> forget
+        wait 50ms..100ms Backoff  -> consumer Connect
+        count consumers=0
+        open consumer
+        wait 100ms Return         -> forget, consumer Close
+    ";
+    consuming("keyed single-active", story);
+}
+
+#[test]
+fn a_connection_that_was_lost_before_it_had_consumed_holds_no_deliveries() {
+    let story = "
+        poll                      -> consumer Connect
+        end consumer disconnected
+        wait 50ms..100ms Backoff  -> consumer Connect
+        count consumers=1
+        open consumer
+        set prefetch=2
+        wait 100ms Return         -> forget, consumer Close
+    ";
+    fresh("keyed single-active", story);
+}
+
+#[test]
+fn where_consumers_share_a_queue_its_ready_messages_do_not_widen_the_window() {
+    let story = "
+        set prefetch=2  -> consumer Cancel
+        answer consumer -> forget, consumer Close
+        answer consumer -> consumer Connect
+        count ready=7
+        open consumer
+        show limits     -> concurrency=1 prefetch=2 buffer=2
+    ";
+    consuming("keyed", story);
+}
+
+#[test]
 fn after_a_lost_channel_such_a_queue_first_takes_back_all_that_was_returned() {
     let story = "
         deliver 1 2 3 key=a       -> start 1

@@ -214,3 +214,14 @@ fn a_hang_at_any_step_times_out_and_starts_the_whole_opening_over() {
         starts_over(&before, &hang);
     }
 }
+
+#[test]
+fn a_queue_that_has_vanished_and_a_retry_that_came_early_are_counted() {
+    let story = "
+        vanish
+        early-retry
+        early-retry
+        show counters -> vanished=1 early_retries=2
+    ";
+    consuming("", story);
+}
