@@ -34,6 +34,21 @@ fn a_double_charge_is_found_shrunk_and_replayed_in_a_new_process() {
 }
 
 #[test]
+fn the_manual_shows_the_failure_as_it_is_printed() {
+    let failure = Check::new(100).run(|sim| nobody_pays_twice(sim, false)).unwrap_err().to_string();
+    let (story, _) = failure.split_once("\npanicked at").unwrap();
+    // The tutorial's service has the same bug, under other names.
+    let of_orders = story.replace("payments", "orders").replace(r#""cents":500"#, r#""bales":3"#);
+    for (page, story) in [
+        (include_str!("../README.md"), story),
+        (include_str!("../docs/simulation.md"), story),
+        (include_str!("../docs/tutorial.md"), &of_orders),
+    ] {
+        assert!(page.contains(story), "{:?} does not show:\n{story}", page.lines().next());
+    }
+}
+
+#[test]
 fn the_mended_handler_passes_ten_thousand_seeds() {
     Check::new(10_000).run_parallel(|sim| nobody_pays_twice(sim, true)).unwrap();
 }
