@@ -296,10 +296,10 @@ impl Sim {
 
     pub(super) fn read_new_entries(&mut self) {
         let mut journal = std::mem::take(&mut self.journal);
-        let mut kept = journal.len();
+        let first_new = journal.len();
         self.shared.read_into(&mut journal);
-        let mut result = Ok(());
-        for position in kept..journal.len() {
+        let (mut kept, mut result) = (first_new, Ok(()));
+        for position in first_new..journal.len() {
             result = self.read(&journal[position]);
             let is_kept = match &journal[position].1 {
                 // A status is dropped once it is checked. But a timeline must know that a subscription
